@@ -1,0 +1,80 @@
+"""The stored form of a model: variants of a graph of ATen nodes, with the weights that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from numpy.typing import NDArray
+
+from firebrick.graph.dtypes import DType
+from firebrick.graph.signature import Signature
+from firebrick.graph.sizes import Shape, Size
+
+
+@dataclass(frozen=True)
+class Ref:
+    """A weight, a parameter of an enclosing block, or an earlier node's result."""
+
+    name: str
+
+
+Argument: TypeAlias = "None | bool | int | float | complex | str | DType | Ref | Block | tuple[Argument, ...]"
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """What a node that torch runs is expected to return. `None` is a size defined by data."""
+
+    dtype: DType
+    shape: tuple[Size | None, ...]
+
+
+@dataclass(frozen=True)
+class Node:
+    """One operation. Its arguments have the names of the operator's schema, with defaults written out.
+
+    `op` is one of:
+    - an ATen overload, such as `aten.add.Tensor`, less its device, layout and memory format arguments;
+    - `scalar.<name>`, arithmetic on sizes and Python numbers, with arguments `a` and `b`;
+    - `control.if(condition, then, otherwise, operands)`, where both blocks take the operands;
+    - `control.loop(condition, body, carried, operands)`, where both blocks take the carried values and then
+      the operands.
+    """
+
+    op: str
+    arguments: Mapping[str, Argument]
+    results: tuple[str, ...]  # one name per value; tuples and lists are flattened
+    source: str = ""  # the user's line, as `file.py:12`, with no directory
+    types: tuple[TensorType, ...] = ()  # only where the operator has no lowering
+
+
+@dataclass(frozen=True)
+class Block:
+    parameters: tuple[str, ...]
+    nodes: tuple[Node, ...]
+    results: tuple[Argument, ...]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A graph that is valid for inputs of these shapes, when every guard holds.
+
+    Each symbol stands alone as some dimension. The body takes the inputs, then the state. It returns the
+    model's results, then the new value of each written input, then the new state.
+    """
+
+    shapes: tuple[Shape, ...]
+    guards: tuple[Size, ...]
+    body: Block
+    written: tuple[int, ...] = ()  # the positions of the inputs that the model writes to
+
+
+@dataclass(frozen=True)
+class Graph:
+    signature: Signature
+    variants: tuple[Variant, ...]  # a call runs the first that fits
+    weights: Mapping[str, NDArray[Any]] = field(repr=False)  # contiguous, and never written
+    state: tuple[str, ...] = ()  # the weights that are the starting values of mutated buffers
+    precision: Literal["float32", "half"] = "float32"

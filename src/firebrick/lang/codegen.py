@@ -1,0 +1,37 @@
+"""LLVM's optimiser and back end: a module in, an object file or assembly out."""
+
+from __future__ import annotations
+
+import llvmlite.binding as llvm
+
+from firebrick.lang.module import Module
+
+
+def _optimised(module: Module, triple: str, cpu: str) -> tuple[llvm.TargetMachine, llvm.ModuleRef]:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    features = ",".join(f"+{feature}" for feature in sorted(module.features))
+    machine = llvm.Target.from_triple(triple).create_target_machine(
+        cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small"
+    )
+    parsed = llvm.parse_assembly(str(module), llvm.create_context())
+    parsed.triple, parsed.data_layout = triple, str(machine.target_data)
+    parsed.verify()
+    # Schedules unroll and vectorise for themselves.
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options.loop_unrolling = options.loop_interleaving = False
+    options.loop_vectorization = options.slp_vectorization = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(parsed, passes)
+    return machine, parsed
+
+
+def object_code(module: Module, triple: str, cpu: str) -> bytes:
+    """A position-independent object file, which holds no addresses."""
+    machine, optimised = _optimised(module, triple, cpu)
+    return bytes(machine.emit_object(optimised))
+
+
+def assembly(module: Module, triple: str, cpu: str) -> str:
+    machine, optimised = _optimised(module, triple, cpu)
+    return str(machine.emit_assembly(optimised))
