@@ -72,9 +72,19 @@ class Variant:
 
 
 @dataclass(frozen=True)
+class Probe:
+    """Synthetic flat inputs with PyTorch's results, to check code that is built where torch is absent."""
+
+    inputs: tuple[NDArray[Any], ...]
+    expected: tuple[NDArray[Any], ...]
+    tolerances: tuple[float, ...]  # the absolute error allowed in each result
+
+
+@dataclass(frozen=True)
 class Graph:
     signature: Signature
     variants: tuple[Variant, ...]  # a call runs the first that fits
     weights: Mapping[str, NDArray[Any]] = field(repr=False)  # contiguous, and never written
     state: tuple[str, ...] = ()  # the weights that are the starting values of mutated buffers
     precision: Literal["float32", "half"] = "float32"
+    probe: Probe | None = field(default=None, repr=False)
