@@ -1,0 +1,1 @@
+"""Importing this module registers every family of tensor operators."""
