@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -20,7 +20,7 @@ class Ref:
     name: str
 
 
-Argument: TypeAlias = "None | bool | int | float | complex | str | DType | Ref | Block | tuple[Argument, ...]"
+Argument: TypeAlias = "bool | int | float | complex | str | DType | Ref | Block | tuple[Argument, ...] | None"
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,23 @@ class Block:
     parameters: tuple[str, ...]
     nodes: tuple[Node, ...]
     results: tuple[Argument, ...]
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of inner blocks included."""
+        for node in self.nodes:
+            yield node
+            for argument in flattened(node.arguments.values()):
+                if isinstance(argument, Block):
+                    yield from argument.walk()
+
+
+def flattened(arguments: Iterable[Argument]) -> Iterator[Argument]:
+    """The arguments, with each tuple replaced by its items."""
+    for argument in arguments:
+        if isinstance(argument, tuple):
+            yield from flattened(argument)
+        else:
+            yield argument
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ class Leaf:
 class Fixed:
     """A plain value that the model was compiled for, or always returns."""
 
-    value: None | bool | int | float | str
+    value: bool | int | float | str | None
 
 
 @dataclass(frozen=True)
