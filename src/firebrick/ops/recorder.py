@@ -1,0 +1,185 @@
+"""Records the driver's steps while a graph is lowered, and cuts a straight run wherever one needs a value."""
+
+from __future__ import annotations
+
+import itertools
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from firebrick.graph import DType, Shape, Size, Symbol, script
+from firebrick.ops.runs import StraightRun, free_symbols, substituted, unit, upstream
+from firebrick.tensor import Expr, Function, Requirement, Tensor, compute
+from firebrick.tensor.context import current_origin
+from firebrick.tensor.forms import Given, Recurrence, Weight
+
+# The most elements that one tensor may have. Sums of such sizes in bytes stay far inside int64.
+MAX_ELEMENTS = 2**40
+
+# What schedules are tuned for where data defines a size.
+TYPICAL_COUNT = 256
+
+
+class Recorder:
+    def __init__(self, arguments: int) -> None:
+        self.steps: list[script.Step] = []  # of the block being lowered
+        self.requirements: list[Requirement] = []  # since the last cut
+        self.memo: ChainMap[Hashable, Any] = ChainMap()  # values that steps on the way here have made
+        self.runs: list[StraightRun] = []
+        self.slots: dict[Tensor | Symbol, int] = {}
+        self._numbers = itertools.count(arguments)
+        # The run that computes each tensor. What depends on no data has none: any run makes its own.
+        self._homes: dict[Tensor | Recurrence, StraightRun | None] = {}
+        self._stand_ins: dict[Tensor, Tensor] = {}
+
+    def new_slot(self) -> int:
+        return next(self._numbers)
+
+    def given(self, slot: int, shape: Shape, dtype: DType) -> Tensor:
+        """The array in a slot, as a tensor."""
+        tensor = Tensor(shape, dtype, Given())
+        self.slots[tensor] = slot
+        return tensor
+
+    def cut(self, wanted: Sequence[Tensor], kept: Iterable[Tensor] = ()) -> script.Slots:
+        """End the straight run, and return the slots of the wanted tensors. It computes the kept too."""
+        run = StraightRun(tuple(dict.fromkeys(self.requirements)))
+        self.requirements.clear()
+        claims = self._claim([*wanted, *kept], run)
+        slots = tuple(self._slot_of(tensor, run) for tensor in wanted)
+        if claims or run.results or run.requirements or not self.runs:
+            self._add(run)
+        return slots
+
+    def finish(self, results: Sequence[Tensor]) -> script.Slots:
+        """End the last run, which returns each result as an array of its own."""
+        run = StraightRun(tuple(dict.fromkeys(self.requirements)), [(t, self.new_slot()) for t in results])
+        self._claim(results, run)
+        self._add(run)
+        return tuple(slot for _, slot in run.results)
+
+    def routine(self, lower: Callable[[], Sequence[Tensor]]) -> script.Routine:
+        """The steps that compute the tensors which `lower` returns. Cut just before."""
+        outer = self.steps, self.memo
+        self.steps, self.memo = [], self.memo.new_child()
+        results = self.cut(lower())
+        steps = tuple(self.steps)
+        self.steps, self.memo = outer
+        return script.Routine(steps, results)
+
+    def read(self, slot: int, low: int, high: int) -> Size:
+        """The integer in a slot's array, as a size."""
+        symbol = self._new_symbol(low, high)
+        self.steps.append(script.Read(self.slots[symbol], slot, low, high, str(current_origin())))
+        return low if low == high else symbol
+
+    def size_from(self, value: Expr, low: int, high: int) -> Size:
+        """A size that data defines. A call fails if it lies outside `low..high`."""
+        (slot,) = self.cut([compute((), lambda _: value.to(DType.int64))])
+        return self.read(slot, low, high)
+
+    def measured(self, slot: int, shape: Sequence[Size | None], dtype: DType) -> Tensor:
+        """The array in a slot, with a new symbol for each size that is not known."""
+        dimensions = list(shape)
+        for d, size in enumerate(shape):
+            if size is None:
+                dimensions[d] = symbol = self._new_symbol(0, MAX_ELEMENTS)
+                self.steps.append(script.Measure(self.slots[symbol], slot, d))
+        return self.given(slot, tuple(size for size in dimensions if size is not None), dtype)
+
+    def seed(self) -> Expr:
+        """Random bits that are new each time that this point is reached."""
+        slot = self.new_slot()
+        self.steps.append(script.Seed(slot))
+        return self.given(slot, (), DType.int64)[()]
+
+    def functions(
+        self, parameters: Sequence[Tensor], guards: tuple[Size, ...]
+    ) -> tuple[tuple[Function, ...], tuple[script.Wiring, ...]]:
+        """Each run as a function. The first takes all the variant's parameters, and checks its guards."""
+        functions: list[Function] = []
+        # Last first, since a run may add to the results of earlier ones.
+        for run in reversed(self.runs):
+            entry = (parameters, guards) if run is self.runs[0] else ((), ())
+            functions.insert(0, self._function(run, *entry))
+        wirings = (
+            script.Wiring(tuple(self.slots[p] for p in f.parameters), tuple(slot for _, slot in run.results))
+            for f, run in zip(functions, self.runs)
+        )
+        return tuple(functions), tuple(wirings)
+
+    def _function(self, run: StraightRun, parameters: Sequence[Tensor], guards: tuple[Size, ...]) -> Function:
+        stand_ins: dict[Tensor, Tensor] = {}
+
+        def is_foreign(tensor: Tensor) -> bool:
+            if self._homes.get(unit(tensor)) not in (None, run):
+                stand_ins[tensor] = self._exported(tensor)
+            return tensor in stand_ins
+
+        results = [tensor for tensor, _ in run.results]
+        inside = list(upstream(results, is_foreign))
+        given = [*parameters, *(tensor for tensor in inside if tensor in self.slots), *stand_ins.values()]
+        alone = {size for tensor in given for size in tensor.shape}
+        used = free_symbols([*given, *inside], *guards, *(r.condition for r in run.requirements))
+        return Function(
+            (*dict.fromkeys(given), *(symbol for symbol in used if symbol not in alone)),
+            tuple(substituted(results, stand_ins) if stand_ins else results),
+            guards,
+            run.requirements,
+        )
+
+    def _add(self, run: StraightRun) -> None:
+        self.steps.append(script.Run(len(self.runs)))
+        self.runs.append(run)
+
+    def _claim(self, roots: Sequence[Tensor], run: StraightRun) -> bool:
+        """Make the run the home of all that the roots need and that has none, and say if there was any."""
+        claims = False
+        for tensor in upstream(roots, lambda t: unit(t) in self._homes or t in self.slots):
+            operands = tensor.form.operands
+            varies = any(isinstance(t.form, Given) or self._homes[unit(t)] for t in operands)
+            self._homes.setdefault(unit(tensor), run if varies else None)
+            claims |= varies
+        return claims
+
+    def _slot_of(self, tensor: Tensor, run: StraightRun) -> int:
+        if tensor in self.slots:
+            return self.slots[tensor]
+        if self._homes[unit(tensor)]:
+            return self.slots[self._exported(tensor)]
+        slot = self.new_slot()
+        if isinstance(tensor.form, Weight):
+            self.steps.append(script.Load(slot, tensor.form.name))
+        else:
+            run.results.append((tensor, slot))
+        return slot
+
+    def _exported(self, tensor: Tensor) -> Tensor:
+        """What stands for a tensor after its home has returned it."""
+        if tensor not in self._stand_ins:
+            home, slot = self._homes[unit(tensor)], self.new_slot()
+            assert home
+            home.results.append((tensor, slot))
+            self._stand_ins[tensor] = self.given(slot, tensor.shape, tensor.dtype)
+        return self._stand_ins[tensor]
+
+    def _new_symbol(self, low: int, high: int) -> Symbol:
+        slot = self.new_slot()
+        symbol = Symbol(f"u{slot}", low, high, max(low, min(high, TYPICAL_COUNT)))
+        self.slots[symbol] = slot
+        return symbol
+
+
+_current: ContextVar[Recorder] = ContextVar("recorder")
+recorder = _current.get
+
+
+@contextmanager
+def recording(new: Recorder) -> Iterator[None]:
+    token = _current.set(new)
+    try:
+        yield
+    finally:
+        _current.reset(token)

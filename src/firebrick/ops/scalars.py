@@ -1,0 +1,241 @@
+"""Arithmetic on sizes and Python numbers, with Python's meaning, and the assertions that are made on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from firebrick.errors import CompileError
+from firebrick.graph import DType, Size, Sym, reals, sizes
+from firebrick.graph.reals import Real, real
+from firebrick.ops.recorder import recorder
+from firebrick.ops.registry import operator
+from firebrick.ops.values import Complex, Value, item, truth
+from firebrick.tensor import Expr, Tensor, apply, as_expr, require, where
+
+Number: TypeAlias = float | Sym | Real | Expr
+
+# Powers of sizes are written out as products. No larger one of 2 or more fits in an integer.
+MAX_EXPONENT = 63
+
+
+def _is_size(*numbers: Number) -> bool:
+    return all(isinstance(number, int | Sym) for number in numbers)
+
+
+def _on_data(op: str, *numbers: Number) -> Expr:
+    return apply(op, *(as_expr(number, DType.float64) for number in numbers))
+
+
+def _in_floats(op: str, *numbers: Any) -> Number:
+    return _on_data(op, *numbers) if any(isinstance(n, Expr) for n in numbers) else real(op, *numbers)
+
+
+def _condition(flag: Expr) -> Size:
+    return recorder().size_from(flag, 0, 1)
+
+
+def nonzero(a: Number | Tensor) -> Size:
+    """A number, or a tensor of one element, as a condition."""
+    if isinstance(a, Tensor):
+        return _condition(sole_element(a).to(DType.bool))
+    if isinstance(a, Sym) and a.low >= 0 and a.high <= 1:
+        return a
+    return 1 - _equal(a, 0)
+
+
+def _at_least(a: Any, b: Any) -> Size:
+    if isinstance(a, Expr) or isinstance(b, Expr):
+        return _condition(_on_data("le", b, a))
+    if _is_size(a, b):
+        return sizes.nonnegative(a - b)
+    if isinstance(a, int | float) and isinstance(b, int | float):
+        return int(a >= b)
+    return sizes.nonnegative(reals.floor(real("sub", a, b)))
+
+
+def _above(a: Number, b: Number) -> Size:
+    if isinstance(a, Expr) or isinstance(b, Expr):
+        return _condition(_on_data("lt", b, a))
+    return 1 - _at_least(b, a)
+
+
+def _equal(a: Any, b: Any) -> Size:
+    if isinstance(a, Expr) or isinstance(b, Expr):
+        return _condition(_on_data("eq", a, b))
+    return sizes.equal(a, b) if _is_size(a, b) else _at_least(a, b) * _at_least(b, a)
+
+
+def add(a: Any, b: Any) -> Number:
+    return sizes.total((a, b)) if _is_size(a, b) else _in_floats("add", a, b)
+
+
+def multiply(a: Any, b: Any) -> Number:
+    return sizes.product((a, b)) if _is_size(a, b) else _in_floats("mul", a, b)
+
+
+def negate(a: Number) -> Number:
+    return multiply(a, -1)
+
+
+def divide(a: Number, b: Number) -> Number:
+    if not isinstance(b, Expr):
+        require(nonzero(b), "division by zero")
+    return _in_floats("div", a, b)
+
+
+def floor_divide(a: Any, b: Any) -> Number:
+    if not _is_size(a, b):
+        return to_float(floor(divide(a, b)))
+    require(nonzero(b), "division by zero")
+    sign = 2 * sizes.nonnegative(b) - 1
+    return sizes.floordiv(a * sign, b * sign)
+
+
+def power(a: Number, b: Number) -> Number:
+    if isinstance(b, int) and 0 <= b <= MAX_EXPONENT:
+        result: Number = 1 if _is_size(a) else 1.0
+        for _ in range(b):
+            result = multiply(result, a)
+        return result
+    if isinstance(a, int | float) and isinstance(b, int | float):
+        return math.pow(a, b)
+    if b == 0.5:
+        return _in_floats("sqrt", a)
+    exact = _on_data("pow", a, b)
+    natural = _is_size(a) and isinstance(b, Sym) and b.low >= 0
+    return _rounded("round", exact) if natural else exact
+
+
+def _rounded(op: str, a: Expr) -> Size:
+    # NaN and the infinities become a value that fails the driver's check of the range.
+    limit = reals.FLOOR_LIMIT
+    return recorder().size_from(where(abs(a) <= limit, apply(op, a), 2.0 * limit), -limit, limit)
+
+
+def floor(a: Number) -> Size:
+    if isinstance(a, Expr):
+        return _rounded("floor", a)
+    return math.floor(a) if isinstance(a, int | float) else reals.floor(a)
+
+
+def ceil(a: Number) -> Size:
+    return -floor(negate(a))
+
+
+def trunc(a: Number) -> Size:
+    if isinstance(a, Expr):
+        return _rounded("trunc", a)
+    return sizes.maximum(floor(a), 0) + sizes.minimum(ceil(a), 0)
+
+
+def round_to_even(a: Number) -> Size:
+    if isinstance(a, Expr):
+        return _rounded("round", a)
+    below = floor(a)
+    if _is_size(a):
+        return below
+    fraction = add(a, -below)
+    return below + sizes.maximum(_above(fraction, 0.5), _at_least(fraction, 0.5) * (below % 2))
+
+
+def to_float(a: Number) -> Number:
+    return multiply(a, 1.0)
+
+
+def _extreme(op: str, a: Any, b: Any) -> Number:
+    if _is_size(a, b):
+        return (sizes.maximum if op == "maximum" else sizes.minimum)(a, b)
+    if isinstance(a, Expr) or isinstance(b, Expr) or math.inf in (a, b) or -math.inf in (a, b):
+        return _on_data(op, a, b)
+    first = _at_least(a, b) if op == "maximum" else _at_least(b, a)
+    return add(multiply(to_float(a), first), multiply(b, 1 - first))
+
+
+_UNARY: dict[str, Callable[[Number], Value]] = {
+    "neg": negate,
+    "not": lambda a: truth(1 - nonzero(a)),
+    "floor": floor,
+    "ceil": ceil,
+    "trunc": trunc,
+    "int": trunc,
+    "round": round_to_even,
+    "float": to_float,
+    "sqrt": lambda a: _in_floats("sqrt", a),
+}
+_BINARY: dict[str, Callable[[Number, Number], Value]] = {
+    "add": add,
+    "sub": lambda a, b: add(a, negate(b)),
+    "mul": multiply,
+    "truediv": divide,
+    "floordiv": floor_divide,
+    "mod": lambda a, b: add(a, negate(multiply(b, floor_divide(a, b)))),
+    "pow": power,
+    "eq": lambda a, b: truth(_equal(a, b)),
+    "ne": lambda a, b: truth(1 - _equal(a, b)),
+    "ge": lambda a, b: truth(_at_least(a, b)),
+    "le": lambda a, b: truth(_at_least(b, a)),
+    "gt": lambda a, b: truth(_above(a, b)),
+    "lt": lambda a, b: truth(_above(b, a)),
+    "and": lambda a, b: truth(_flag(a) * _flag(b)),
+    "or": lambda a, b: truth(sizes.maximum(_flag(a), _flag(b))),
+    "min": lambda a, b: _extreme("minimum", a, b),
+    "max": lambda a, b: _extreme("maximum", a, b),
+}
+
+
+def _flag(a: Number) -> Size:
+    if not isinstance(a, int | Sym):
+        raise CompileError(f"expected a bool, not {a!r}")
+    require(sizes.within(a, 2), "`&` and `|` on Python numbers are supported for bools only")
+    return sizes.minimum(sizes.maximum(a, 0), 1)
+
+
+def _register(name: str) -> None:
+    @operator(f"scalar.{name}")
+    def _(a: Number, b: Number | None = None) -> Value:
+        return _UNARY[name](a) if b is None else _BINARY[name](a, b)
+
+
+for _name in (*_UNARY, *_BINARY):
+    _register(_name)
+
+
+@operator("aten.sym_size.int")
+def size_along(x: Tensor | Complex, dim: int) -> Size:
+    return x.shape[dim]
+
+
+@operator("aten.sym_numel")
+def element_count(x: Tensor | Complex) -> Size:
+    return sizes.product(x.shape)
+
+
+def sole_element(x: Tensor) -> Expr:
+    for extent in x.shape:
+        require(sizes.equal(extent, 1), "only a tensor of one element can become a Python number")
+    return x[(0,) * x.rank]
+
+
+@operator("aten._local_scalar_dense", "aten.item")
+def to_number(x: Tensor) -> Value:
+    return item(sole_element(x))
+
+
+@operator("aten._assert_scalar", "aten._assert_async", "aten._assert_async.msg")
+def check(x: Number | Tensor, assert_msg: str = "an assertion of the model failed") -> None:
+    require(nonzero(x), assert_msg)
+
+
+@operator("aten.sym_constrain_range", "aten.sym_constrain_range_for_size")
+def check_range(size: Size, min: int | None = None, max: int | None = None) -> None:
+    if min is not None:
+        require(sizes.nonnegative(size - min), f"a value must be at least {min}")
+    if max is not None:
+        require(sizes.nonnegative(max - size), f"a value must be at most {max}")
+
+
+@operator("aten._assert_tensor_metadata")
+def check_metadata(**_: Any) -> None:
+    """Types and ranks are fixed in a graph, and it has no strides or devices."""
