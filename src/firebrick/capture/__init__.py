@@ -1,0 +1,17 @@
+"""Torch in, `Graph` out. A model is traced by torch.export until its whole range of sizes is covered.
+The user's own objects are only ever copied."""
+
+from firebrick.capture.calls import Call
+from firebrick.capture.coverage import cover
+from firebrick.capture.space import space_of
+from firebrick.capture.subject import Subject, subject_of, undisturbed
+from firebrick.capture.variants import assemble
+from firebrick.graph import Graph
+
+__all__ = ["Call", "Subject", "capture", "subject_of", "undisturbed"]
+
+
+def capture(subject: Subject, *, oblivious: bool = True) -> Graph:
+    """The model's graph. Unless `oblivious`, sizes of 0 and 1 are always traced by themselves."""
+    space = space_of(subject.calls.inputs)
+    return assemble(subject, space, cover(subject, space, oblivious=oblivious))

@@ -1,0 +1,108 @@
+"""One run of torch.export. The model is traced as a flat function of its inputs and its weights."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import sympy
+import torch
+from torch.export import Dim, ExportedProgram
+from torch.fx import traceback as fx_traceback
+from torch.fx.experimental import _config as fx_config
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from firebrick.capture import places, recurrent, trees
+from firebrick.capture.decompositions import decomposition_table
+from firebrick.capture.replica import holdings
+from firebrick.capture.subject import Shapes, Subject
+from firebrick.graph.signature import Fixed, Tree
+
+# torch.export patches global state while it runs.
+_LOCK = threading.RLock()
+
+
+@dataclass
+class Findings:
+    """What tracing learns that the exported program does not say."""
+
+    result: Tree = field(default_factory=lambda: Fixed(None))
+    assigned: list[str] = field(default_factory=list)  # the weights whose new values follow the results
+    symbols: dict[sympy.Symbol, tuple[int, int]] = field(
+        default_factory=dict
+    )  # each one's input and dimension
+    shape_env: ShapeEnv | None = None
+
+
+def export(subject: Subject, shapes: Shapes, *, oblivious: bool) -> tuple[ExportedProgram, Findings]:
+    """Trace at these shapes. An `oblivious` trace does not assume that dynamic sizes are at least 2."""
+    inputs = [torch.empty(shape, dtype=x.dtype) for shape, x in zip(shapes, subject.calls.examples[0])]
+    weights = [torch.empty(w.shape, dtype=w.dtype) for w in subject.weights.values()]
+    dynamic = [
+        {dim: Dim.AUTO for dim, span in enumerate(spec.spans) if span.low < span.high}
+        for spec in subject.calls.inputs
+    ]
+    findings = Findings()
+
+    class Flat(torch.nn.Module):
+        def forward(self, inputs: list[torch.Tensor], weights: list[torch.Tensor]) -> list[Any]:
+            return _run(subject, inputs, dict(zip(subject.weights, weights)), findings)
+
+    with _LOCK, _quiet(), fx_config.patch(backed_size_oblivious=oblivious):  # type: ignore[attr-defined]
+        program = torch.export.export(
+            Flat(), (inputs, weights), dynamic_shapes=(dynamic, [None] * len(weights)), strict=False
+        )
+        return program.run_decompositions(decomposition_table()), findings
+
+
+def _run(
+    subject: Subject, inputs: list[torch.Tensor], weights: dict[str, torch.Tensor], findings: Findings
+) -> list[Any]:
+    for position, (tensor, spec) in enumerate(zip(inputs, subject.calls.inputs)):
+        for dim, (size, span) in enumerate(zip(tensor.shape, spec.spans)):
+            if isinstance(size, torch.SymInt):
+                findings.symbols[size.node.expr] = position, dim
+                findings.shape_env = size.node.shape_env
+                size.node.shape_env.constrain_symbol_range(size.node.expr, span.low, span.high)
+    model = subject.replica(weights)
+    with fx_traceback.preserve_node_meta(), _Tracing():
+        result = subject.calls.apply(model, inputs)
+    leaves: list[tuple[str, Any]] = []
+    findings.result = trees.flatten(result, "result", leaves, numbers=True)
+    assigned = {
+        subject.names[path]: value
+        for path, value in holdings(model).items()
+        if path in subject.names
+        and isinstance(value, torch.Tensor)
+        and value is not weights[subject.names[path]]
+    }
+    findings.assigned = list(assigned)
+    return [*(value for _, value in leaves), *assigned.values()]
+
+
+class _Tracing(torch.overrides.TorchFunctionMode):
+    """Marks each node with the user's line, and keeps recurrent layers whole."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not torch.compiler.is_dynamo_compiling() and (place := places.running(sys._getframe(1))):
+            fx_traceback.set_stack_trace(['  File "{}", line {}, in forward\n'.format(*place)])
+        return recurrent.whole(func, args)(*args, **(kwargs or {}))
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Torch reports on traces that fail, some of which are expected to. Real failures are raised."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(disabled)

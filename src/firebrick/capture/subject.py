@@ -1,0 +1,148 @@
+"""The model that is being compiled, with its examples, and how to run it eagerly without disturbing it."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from firebrick.capture import places, trees
+from firebrick.capture.calls import Call, Calls, Inputs, gather
+from firebrick.capture.replica import holdings, replicate
+from firebrick.capture.tensors import private
+from firebrick.errors import CompileError
+
+Shapes = tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`model` and `weights` are the user's own: they are only ever read and copied."""
+
+    model: Callable[..., Any]
+    calls: Calls
+    weights: Mapping[str, torch.Tensor]  # tied tensors appear once, under their first path
+    names: Mapping[str, str]  # the weight at each path
+
+    def replica(self, weights: Mapping[str, torch.Tensor]) -> Callable[..., Any]:
+        """A copy of the model that holds these tensors in place of its own."""
+        made: Callable[..., Any] = replicate(
+            self.model, lambda path, leaf: weights[self.names[path]] if path in self.names else leaf
+        )
+        return made
+
+
+def subject_of(model: Callable[..., Any], calls: Sequence[Call]) -> Subject:
+    tensors = {path: leaf for path, leaf in holdings(model).items() if isinstance(leaf, torch.Tensor)}
+    first: dict[Hashable, str] = {}
+    for path, tensor in tensors.items():
+        if torch.nn.parameter.is_lazy(tensor):
+            raise CompileError(f"`{path}` is not initialised yet. Call the module once, then compile it.")
+    names = {path: first.setdefault(_identity(tensor), path) for path, tensor in tensors.items()}
+    return Subject(model, gather(model, calls), {name: tensors[name] for name in first.values()}, names)
+
+
+def _identity(tensor: torch.Tensor) -> Hashable:
+    if tensor.layout != torch.strided or not tensor.data_ptr():
+        return id(tensor)
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
+
+
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """Run a model as inference does, whatever modes the caller is in, and put back the random state."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.no_grad():
+            with torch.autocast("cpu", enabled=False):
+                yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+class Eager:
+    """A private copy of the model in eager PyTorch. Its state carries over from one call to the next."""
+
+    def __init__(self, subject: Subject, convert: Callable[[torch.Tensor], torch.Tensor] = private) -> None:
+        self.calls, self.convert = subject.calls, convert
+        self.model = subject.replica({name: _like(w, convert(w)) for name, w in subject.weights.items()})
+
+    def __call__(self, inputs: Inputs) -> list[Any]:
+        """The flat results, then the inputs as the call leaves them."""
+        copies = [self.convert(x) for x in inputs]
+        leaves: list[tuple[str, Any]] = []
+        with _Unfused():
+            trees.flatten(self.calls.apply(self.model, copies), "result", leaves, numbers=True)
+        return [private(x) if isinstance(x, torch.Tensor) else x for _, x in leaves] + copies
+
+
+class _Unfused(torch.overrides.TorchFunctionMode):
+    """Under any mode, torch's transformer layers skip the fused path that zeroes padding, as a trace does."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}))
+
+
+def _like(original: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+    return torch.nn.Parameter(tensor, False) if isinstance(original, torch.nn.Parameter) else tensor
+
+
+def shapes_of(inputs: Inputs) -> Shapes:
+    return tuple(tuple(x.shape) for x in inputs)
+
+
+def synthetic(calls: Calls, shapes: Shapes) -> Iterator[Inputs]:
+    """Seeded inputs that owe nothing to the examples' values, from the most telling to the most harmless."""
+    generator = torch.Generator().manual_seed(0)
+
+    def made(shape: tuple[int, ...], dtype: torch.dtype, signed: bool, least: int, most: int) -> torch.Tensor:
+        if not (dtype.is_floating_point or dtype.is_complex):
+            return torch.randint(least, most + 1, shape, generator=generator).to(dtype)
+        return (torch.randn if signed else torch.rand)(shape, dtype=dtype, generator=generator)
+
+    for style in ((True, 0, 1), (False, 1, 1), (False, 0, 0)):
+        yield tuple(made(shape, x.dtype, *style) for shape, x in zip(shapes, calls.examples[0]))
+
+
+def plausible(calls: Calls, shapes: Shapes) -> Iterator[Inputs]:
+    """Inputs of these shapes to try in turn: an example's values repeated or cut, then synthetic ones."""
+    nearest = min(
+        calls.examples, key=lambda inputs: (shapes_of(inputs) != shapes, -sum(map(torch.numel, inputs)))
+    )
+    if not calls.synthetic and all(x.numel() or x.shape == shape for x, shape in zip(nearest, shapes)):
+        yield tuple(_resized(x, shape) for x, shape in zip(nearest, shapes))
+    yield from synthetic(calls, shapes)
+
+
+def _resized(tensor: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    for dim, size in enumerate(shape):
+        if size != tensor.shape[dim]:
+            tensor = torch.cat([tensor] * (size // tensor.shape[dim] + 1), dim).narrow(dim, 0, size)
+    return tensor.contiguous()
+
+
+def first_accepted(subject: Subject, candidates: Iterator[Inputs]) -> tuple[Inputs, list[Any]] | Exception:
+    """The first inputs that the model accepts, with what it makes of them; else its first complaint."""
+    errors = []
+    for inputs in candidates:
+        try:
+            return inputs, Eager(subject)(inputs)
+        except CompileError:
+            raise
+        except Exception as error:
+            errors.append(error)
+    return errors[0]
+
+
+def rejected(shapes: Shapes, error: Exception) -> CompileError:
+    return CompileError(
+        f"The model itself fails in eager PyTorch{places.at(places.of_error(error))}, on inputs of shapes "
+        f"{', '.join(map(str, shapes))}: {type(error).__name__}: {error}\n"
+        "Give examples or ranges that the model accepts."
+    )
