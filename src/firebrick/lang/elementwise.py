@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 
 from firebrick.graph import DType
-from firebrick.lang import half
+from firebrick.lang import half, math
 from firebrick.lang.values import UNSIGNED, Value, bits, greater, intrinsic, lesser, select
 
 
@@ -70,4 +70,5 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "fma": lambda a, b, c: intrinsic("fmuladd", a, b, c),
     "sqrt": lambda x: intrinsic("sqrt", x),
     "copysign": lambda a, b: intrinsic("copysign", a, b),
+    **math.FUNCTIONS,
 }
