@@ -1,0 +1,1 @@
+"""Firebrick timed beside other runtimes. docs/performance.md describes the method."""

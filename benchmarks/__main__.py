@@ -1,0 +1,58 @@
+"""`make bench`: time Firebrick and the other runtimes on the workloads, in one interleaved run."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import tempfile
+from importlib.metadata import distributions
+
+from benchmarks import report
+from benchmarks.exports import ROOT
+from benchmarks.hardware import cpu_name, peak_flops
+from benchmarks.measure import OURS, TOLERANCE, measure
+from benchmarks.runtimes import PEERS, Task
+from benchmarks.workloads import WORKLOADS
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="NAME")
+    add("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    add("--threads", type=int, default=1)
+    add("--precision", choices=TOLERANCE, default="float32")
+    add("--static", action="store_true", help="compile for the timed size alone, as the peers do")
+    add("--rounds", type=int, default=15, help="how many turns each runtime gets")
+    add("--write", action="store_true", help="update docs/performance.md, with its plot and JSON")
+    options = parser.parse_args()
+    if min(options.threads, options.rounds) < 1:
+        parser.error("--threads and --rounds must be at least 1")
+    whole = set(options.workloads) == set(WORKLOADS) and set(options.peers) == set(PEERS)
+    if options.write and (options.static or not whole):
+        parser.error("--write publishes a whole run, so leave out --workloads, --peers and --static")
+    return options
+
+
+def main() -> int:
+    options = parse()
+    rows = []
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["XDG_CACHE_HOME"] = empty  # compile times are those of a cold code cache
+        for name in options.workloads:
+            task = Task(name, WORKLOADS[name](), options.threads, options.precision)
+            rows.append(row := measure(task, options.peers, options.rounds, options.static))
+            print(name, report.ratio(row.speedup()), file=sys.stderr)
+    installed = {package.name: package.version for package in distributions()}
+    versions = {name: installed[name] for name in ("torch", "llvmlite", *options.peers) if name in installed}
+    peak = peak_flops(2 * options.rounds)
+    run = report.Run(cpu_name(), peak, options.threads, options.precision, versions, rows)
+    print(report.markdown(run))
+    if options.write:
+        report.publish(run, ROOT / "docs")
+    return 0 if all(row.timings[OURS].seconds for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
