@@ -69,8 +69,8 @@ def substitute(root: Any, values: Mapping[Symbol, Size], done: dict[Term, Any] |
     return rewrite(root, lambda term: term if term.symbols.isdisjoint(values) else lookup.get(term), done)
 
 
-def walk(*roots: Any) -> Iterator[Term]:
-    """Every term under the roots, once each, parents first."""
+def walk(*roots: Any, prune: str = "") -> Iterator[Term]:
+    """Every term under the roots, once each, depth first. Terms whose `op` is `prune` are not entered."""
     seen: set[Term] = set()
     stack = list(reversed(roots))
     while stack:
@@ -78,4 +78,4 @@ def walk(*roots: Any) -> Iterator[Term]:
         if isinstance(term, Term) and term not in seen:
             seen.add(term)
             yield term
-            stack.extend(reversed(term.args))
+            stack.extend(reversed(term.args) if term.op != prune else ())

@@ -6,7 +6,7 @@ from firebrick.lang.memory import CACHE_LINE, Pointer, Variable, pointer, stack
 from firebrick.lang.module import Callee, Module, PointerTo, external, function_at
 from firebrick.lang.sizes import Sizes
 from firebrick.lang.values import Value, const, fma, greater, integer, lesser, select, splat
-from firebrick.lang.vectors import any_lane, assemble, extract, fold, iota, shuffle, transpose
+from firebrick.lang.vectors import any_lane, assemble, extract, fold, iota, repeated, shuffle, transpose
 
 __all__ = [
     "CACHE_LINE",
@@ -35,6 +35,7 @@ __all__ = [
     "loop",
     "pointer",
     "repeat",
+    "repeated",
     "select",
     "shuffle",
     "splat",

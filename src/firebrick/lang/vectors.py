@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from firebrick.graph import DType
 from firebrick.lang.emitter import assign
-from firebrick.lang.values import Value, const, mangle, named_intrinsic, spell
+from firebrick.lang.values import Value, const, mangle, named_intrinsic, spell, splat
 
 
 def iota(lanes: int, dtype: DType = DType.int64) -> Value:
@@ -56,3 +56,10 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
     for _ in range(count.bit_length() - 1):
         rows = [shuffle(a, b, picks) for a, b in zip(rows, rows[count // 2 :]) for picks in (front, back)]
     return list(rows)
+
+
+def repeated(pattern: Value, lanes: int) -> Value:
+    """A scalar or a short vector, over and over."""
+    if pattern.lanes == 1:
+        return splat(pattern, lanes)
+    return shuffle(pattern, pattern, [lane % pattern.lanes for lane in range(lanes)])

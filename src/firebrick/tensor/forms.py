@@ -9,7 +9,7 @@ from functools import cached_property
 from firebrick.graph import sizes
 from firebrick.graph.dtypes import DType
 from firebrick.graph.sizes import Axis, Shape, Size
-from firebrick.graph.terms import walk
+from firebrick.graph.terms import substitute, walk
 from firebrick.tensor.context import Origin, current_origin
 from firebrick.tensor.expr import Combine, Expr, new_axes, read
 
@@ -22,6 +22,11 @@ class Tensor:
     dtype: DType
     form: Form = field(repr=False)
     origin: Origin = field(default_factory=current_origin)
+    is_constant: bool = field(init=False)  # whether it depends on weights alone
+
+    def __post_init__(self) -> None:
+        static = all(isinstance(extent, int) for extent in self.shape)
+        object.__setattr__(self, "is_constant", static and self.form.is_constant)
 
     def __getitem__(self, index: Sequence[Size] | Size) -> Expr:
         return read(self, index if isinstance(index, Sequence) else (index,))
@@ -42,10 +47,18 @@ class Form:
         values = (getattr(self, member.name) for member in fields(self))
         return tuple(value for value in values if isinstance(value, Tensor))
 
+    @property
+    def is_constant(self) -> bool:
+        return all(operand.is_constant for operand in self.operands)
+
 
 @dataclass(frozen=True, eq=False)
 class Given(Form):
     """Supplied from outside: an argument of a function, or the state that a recurrence carries."""
+
+    @property
+    def is_constant(self) -> bool:
+        return False
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +76,14 @@ class Map(Form):
     @cached_property
     def operands(self) -> tuple[Tensor, ...]:
         return tuple(dict.fromkeys(term.args[0] for term in walk(self.body) if term.op == "read"))
+
+    @property
+    def is_constant(self) -> bool:
+        return self.body.symbols.issubset(self.axes) and super().is_constant
+
+    def at(self, index: Sequence[Size]) -> Expr:
+        element: Expr = substitute(self.body, dict(zip(self.axes, index)))
+        return element
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +176,10 @@ class History(Form):
     @cached_property
     def operands(self) -> tuple[Tensor, ...]:
         return self.recurrence.initial + self.recurrence.updated
+
+    @property
+    def is_constant(self) -> bool:
+        return False
 
 
 def compute(shape: Sequence[Size], element: Callable[[Shape], Expr]) -> Tensor:

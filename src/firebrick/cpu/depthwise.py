@@ -1,0 +1,74 @@
+"""Convolution in which each channel has a filter of its own, so that lanes never mix."""
+
+from __future__ import annotations
+
+import functools
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from firebrick import lang
+from firebrick.cpu.direct import Direct, direct_block
+from firebrick.cpu.machine import INDEPENDENT_SUMS, Machine
+from firebrick.cpu.sliding import Problem, Task, pack_panels
+from firebrick.cpu.tile import Multiply, Tile, Walk
+from firebrick.graph import Size, sizes
+from firebrick.lang import Pointer, Value, Variable
+
+MAX_VECTORS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Depthwise(Direct):
+    """Its problem has one channel per filter, and an image with a channel for each column."""
+
+    @property
+    def is_planar(self) -> bool:
+        return False
+
+    @property
+    def multiply(self) -> Multiply:
+        return _multiply_lanes
+
+    def first_channel(self, task: Task) -> Size:
+        return task.panel * self.tile.columns
+
+
+def _multiply_lanes(
+    known: lang.Sizes, tile: Tile, walk: Walk, image: Pointer, filters: Pointer, sums: Pointer, *_: object
+) -> None:
+    """A row of outputs, one vector at a time. Each input is loaded once for all the taps of a filter's row."""
+    *outer, (taps, tap_step), _one_channel = [(sizes.high(n), sizes.high(step)) for n, step in walk.loops]
+    pixel_step, filter_step = sizes.high(walk.left_row), sizes.high(walk.right_step)
+    with lang.loop(tile.vectors * tile.lanes, step=tile.lanes) as channel:
+        totals = [Variable(lang.const(0, sums.dtype, tile.lanes)) for _ in range(tile.rows)]
+        with ExitStack() as loops:
+            pixels, row = image + channel, lang.integer(0)
+            for count, step in outer:
+                i = loops.enter_context(lang.loop(count))
+                pixels, row = pixels + i * step, row * count + i
+
+            @functools.cache
+            def pixel(offset: int) -> Value:
+                return (pixels + offset).load(tile.lanes)
+
+            for tap in range(taps):
+                weight = (filters + channel + (row * taps + tap) * filter_step).load(tile.lanes)
+                for r, total in enumerate(totals):
+                    total.set(lang.fma(pixel(r * pixel_step + tap * tap_step), weight, total.get()))
+        for r, total in enumerate(totals):
+            (sums + channel + r * sizes.high(walk.sums_row)).store(total.get())
+
+
+def depthwise(machine: Machine, problem: Problem) -> Depthwise:
+    lanes = machine.lanes(problem.image.dtype)
+    # Besides its sums, a row keeps about as many inputs in registers.
+    most = min(machine.registers // 2 - 2, INDEPENDENT_SUMS + 6)
+    rows = _even_piece(max(sizes.typical(problem.outputs[-1]), 1), most)
+    tile = Tile(rows, _even_piece(-(-sizes.high(problem.columns) // lanes), MAX_VECTORS), lanes)
+    return Depthwise(
+        problem.image, problem, tile, direct_block(machine, problem, tile), pack_panels(problem.filters, tile)
+    )
+
+
+def _even_piece(total: int, most: int) -> int:
+    return -(-total // -(-total // most))

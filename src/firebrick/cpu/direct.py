@@ -1,0 +1,137 @@
+"""Matmul and convolution as they are defined: each tile of outputs sums over every tap and channel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from firebrick import lang
+from firebrick.cpu.machine import LEVEL1_BYTES, Machine
+from firebrick.cpu.scope import Scope
+from firebrick.cpu.site import Array, Site
+from firebrick.cpu.sliding import Problem, Sliding, Task, choose_block, pack_panels, part
+from firebrick.cpu.tile import (
+    Multiply,
+    Tile,
+    Walk,
+    choose_tile,
+    heights,
+    multiply_tile,
+    outline,
+    with_fitting_tile,
+)
+from firebrick.graph import Axis, DType, Shape, Size, sizes
+from firebrick.tensor import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Direct(Sliding):
+    panels: Tensor
+
+    @property
+    def packed(self) -> tuple[Tensor, ...]:
+        return (self.panels,)
+
+    @property
+    def is_planar(self) -> bool:
+        few = sizes.high(self.problem.channels) <= 4
+        return few and self.tile.pack == 1 and any(window.taps > 1 for window in self.problem.windows)
+
+    @property
+    def multiply(self) -> Multiply:
+        return multiply_tile
+
+    def first_channel(self, task: Task) -> Size:
+        return 0
+
+    def walk(self, band: Array, sums: Array, prefetches: int = 0, row_step: int = 1) -> Walk:
+        *pitches, channel = band.strides
+        windows, tile = self.problem.windows, self.tile
+        loops = [(window.taps, window.dilation * pitch) for window, pitch in zip(windows, pitches)]
+        loops.append((self.problem.channels // tile.pack, channel * tile.pack))
+        left_row = row_step * windows[-1].stride * pitches[-1]
+        return Walk(tuple(loops), left_row, tile.columns * tile.pack, sums.strides[-2], prefetches)
+
+    def panel(self, site: Site, task: Task, panels: Tensor) -> lang.Pointer:
+        return task.scope.address(site.operand(panels, (task.group, task.panel, *[0] * (panels.rank - 2))))
+
+    def begin(self, site: Site, band: Array) -> tuple[Callable[[Task], None], Callable[[Task], None]]:
+        tile, problem = self.tile, self.problem
+        sums = site.local(self.image.dtype, (tile.rows, tile.columns))
+        options = heights(tile, self.counts(-1))
+        least = (*(sizes.low(self.counts(d)[0]) for d in range(len(self.block))),)
+        walk = self.walk(band, sums, prefetches(tile, self.panels, least))
+
+        def multiply(task: Task) -> None:
+            tiles = (*task.counts[:-1], sizes.ceildiv(task.counts[-1], tile.rows))
+            panel = self.panel(site, task, self.panels)
+            ahead = Lookahead(task.scope, panel, walk, sizes.product(tiles))
+            with task.scope.over(sizes.product(tiles)) as (scope, number):
+                *outer, across = scope.unflatten(number, tiles)
+                at = (*outer, across * tile.rows)
+                rows = part(scope, task.counts[-1], at[-1], tile.rows)
+                left = band[(*(i * w.stride for i, w in zip(at, problem.windows)), self.first_channel(task))]
+                operands = (scope.address(left), panel, scope.address(sums[()]), *ahead.share(scope, number))
+                with_fitting_tile(
+                    scope,
+                    tile,
+                    options,
+                    rows,
+                    task.columns,
+                    problem.columns % tile.columns,
+                    lambda inside, fitted: outline(
+                        site.module, inside, self.multiply, fitted, walk, *operands
+                    ),
+                )
+                row = Axis(rows, "row")
+                self.finish(
+                    site, scope, task, [row], (*outer, at[-1] + row), lambda column: sums[row, column]
+                )
+
+        return lambda task: None, multiply
+
+
+class Lookahead:
+    """Shares out the fetching of the next panel among the tiles that pass over this one."""
+
+    def __init__(self, scope: Scope, panel: lang.Pointer, walk: Walk, tiles: Size) -> None:
+        steps = scope.size(sizes.product(count for count, _ in walk.loops))
+        self._next = (panel + steps * scope.size(walk.right_step)).cast(DType.uint8)
+        self._pace = scope.size(sizes.ceildiv(walk.right_step * panel.dtype.itemsize, tiles))
+        self._share = self._pace * steps
+
+    def share(self, scope: Scope, number: Size) -> tuple[lang.Pointer, lang.Value]:
+        return self._next + self._share * scope.size(number), self._pace
+
+
+def prefetches(tile: Tile, panels: Tensor, rows: Shape) -> int:
+    """The lines to ask for at each step, if so many rows at least pass over each panel."""
+    tiles = max(sizes.high(sizes.product(rows[:-1]) * sizes.ceildiv(rows[-1], tile.rows)), 1)
+    if tile.rows <= 2 or sizes.high(panels.numel) * panels.dtype.itemsize < LEVEL1_BYTES:
+        return 0
+    return min(2, math.ceil(tile.vectors * tile.lanes * panels.dtype.itemsize / lang.CACHE_LINE / tiles))
+
+
+def direct(machine: Machine, problem: Problem) -> Direct:
+    dtype = problem.image.dtype
+    tile = choose_tile(machine, dtype, problem.outputs[-1], problem.columns, problem.depth, problem.channels)
+    block = direct_block(machine, problem, tile)
+    return Direct(problem.image, problem, tile, block, pack_panels(problem.filters, tile))
+
+
+def direct_block(machine: Machine, problem: Problem, tile: Tile) -> tuple[int, ...]:
+    """A small band stays in the first-level cache. Large filters need a large one, to be read less often."""
+    itemsize = problem.image.dtype.itemsize
+    filter_bytes = sizes.typical(problem.depth * problem.columns) * itemsize
+    halo = math.prod(window.taps for window in problem.windows) > 1
+    budget = min(machine.level2_bytes // 3, max(LEVEL1_BYTES * (2 if halo else 1) // 2, filter_bytes))
+    pixel_bytes = max(sizes.typical(problem.image.shape[-1]), tile.lanes // 2) * itemsize
+
+    def fits(block: Shape) -> bool:
+        return (
+            sizes.high(sizes.product(w.reach(n) for w, n in zip(problem.windows, block))) * pixel_bytes
+            <= budget
+        )
+
+    return choose_block(problem, [1] * (len(problem.windows) - 1) + [tile.rows], fits)

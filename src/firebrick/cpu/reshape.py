@@ -1,0 +1,101 @@
+"""Rewrites of a loop nest that change its axes and keep its meaning."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from firebrick.graph import Axis, Size, Symbol, sizes
+from firebrick.graph.terms import Term, rewrite, substitute, walk
+from firebrick.tensor import Expr, apply
+
+# Reductions over no more elements than this, such as pooling windows, are written out.
+UNROLLED_ELEMENTS = 9
+UNROLLED_TERMS = 400
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Expressions to compute at every index of the axes, outermost first."""
+
+    axes: tuple[Axis, ...]
+    exprs: tuple[Expr, ...]
+
+    def substituted(self, axes: Sequence[Axis], values: dict[Any, Size]) -> Nest:
+        done: dict[Term, Any] = {}
+        return Nest(tuple(axes), tuple(substitute(expr, values, done) for expr in self.exprs))
+
+
+def simplified(nest: Nest) -> Nest:
+    """Without small reductions, single steps, or separate axes that run through memory as one."""
+    done: dict[Term, Any] = {}
+
+    def unroll(term: Term) -> Expr | None:
+        if term.op != "reduce":
+            return None
+        combine, body, *axes = term.args
+        count = sizes.product(axis.extent for axis in axes)
+        if not isinstance(count, int) or count > min(
+            UNROLLED_ELEMENTS, UNROLLED_TERMS / len(list(walk(body)))
+        ):
+            return None
+        body = rewrite(body, unroll, done)
+        points = itertools.product(*(range(axis.extent) for axis in axes))
+        elements = (substitute(body, dict(zip(axes, point))) for point in points)
+        return functools.reduce(functools.partial(apply, combine), elements)
+
+    nest = Nest(nest.axes, tuple(rewrite(expr, unroll, done) for expr in nest.exprs))
+    nest = nest.substituted(
+        [a for a in nest.axes if a.extent != 1], {a: 0 for a in nest.axes if a.extent == 1}
+    )
+    for d in reversed(range(1, len(nest.axes))):
+        outer, inner = nest.axes[d - 1 : d + 1]
+        if _run_as_one(nest, outer, inner):
+            joined = Axis(outer.extent * inner.extent)
+            index = sizes.unflatten(joined, (outer.extent, inner.extent))
+            nest = nest.substituted(
+                (*nest.axes[: d - 1], joined, *nest.axes[d + 1 :]), dict(zip((outer, inner), index))
+            )
+    return nest
+
+
+def _run_as_one(nest: Nest, outer: Axis, inner: Axis) -> bool:
+    """Whether the axes only ever appear as `outer * inner.extent + inner`."""
+    for term in walk(*nest.exprs):
+        for arg in () if term.op == "polynomial" else term.args:
+            if isinstance(arg, sizes.Sym) and not arg.symbols.isdisjoint((outer, inner)):
+                if sizes.split(arg, outer)[0] != sizes.split(arg, inner)[0] * inner.extent:
+                    return False
+    return True
+
+
+def cut_at_condition(nest: Nest, bound: frozenset[Symbol]) -> list[Nest]:
+    """The nest in two, if a `choose` changes its answer at one point of the outermost axis; else nothing.
+
+    That takes the tests for padding and concatenation out of the loops.
+    """
+    axis, *inner = nest.axes
+    conditions = (term.args[0] for term in walk(*nest.exprs) if term.op == "choose")
+    for test in walk(*conditions, prune="lookup"):
+        if test.op != "nonnegative" or test.symbols - bound != {axis}:
+            continue
+        slope, rest = sizes.split(test.args[0], axis)
+        if (
+            not isinstance(slope, int)
+            or axis in sizes.symbols(rest)
+            or any(t.op == "lookup" for t in walk(test))
+        ):
+            continue
+        turn = sizes.ceildiv(-rest, slope) if slope > 0 else rest // -slope + 1
+        cut = sizes.minimum(sizes.maximum(turn, 0), axis.extent)
+        parts = []
+        for start, extent, answer in ((0, cut, slope < 0), (cut, axis.extent - cut, slope > 0)):
+            done: dict[Term, Any] = {test: int(answer)}
+            decided = Nest(nest.axes, tuple(rewrite(expr, lambda _: None, done) for expr in nest.exprs))
+            part = Axis(extent)
+            parts.append(decided.substituted((part, *inner), {axis: start + part}))
+        return parts
+    return []

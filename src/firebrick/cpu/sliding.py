@@ -1,0 +1,213 @@
+"""The outer loops of every convolution, and of matmul, which is a convolution with one tap.
+
+The result is cut into blocks. A block's input is staged in a band of local memory, with its padding and any
+map that feeds it, so the inner loops see fixed strides and no borders. Each panel of the filters then passes
+over the band.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from firebrick import lang
+from firebrick.cpu.scope import Scope
+from firebrick.cpu.site import Array, CpuRoutine, Site, fill
+from firebrick.cpu.tile import Tile
+from firebrick.graph import Axis, Shape, Size, sizes
+from firebrick.tensor import Expr, Tensor, choose, compute
+
+# Pixels this many bytes apart fall in the same few sets of the first-level cache.
+CONFLICTING_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a filter slides along one dimension."""
+
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    padding: int = 0
+
+    def reach(self, outputs: Size) -> Size:
+        """The inputs that so many outputs span."""
+        return (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`image[*space, group, channel]` with `filters[group, *taps, channel, column]`.
+
+    The result is `[*outputs, group, column]`. The batch is one more dimension of space, with one tap.
+    """
+
+    image: Tensor
+    filters: Tensor
+    windows: tuple[Window, ...]
+    outputs: Shape
+
+    @property
+    def groups(self) -> Size:
+        return self.filters.shape[0]
+
+    @property
+    def channels(self) -> Size:
+        return self.filters.shape[-2]
+
+    @property
+    def columns(self) -> Size:
+        return self.filters.shape[-1]
+
+    @property
+    def depth(self) -> Size:
+        return sizes.product(self.filters.shape[1:-1])
+
+
+@dataclass(frozen=True)
+class Task:
+    """One panel of one block, whose band has been staged."""
+
+    scope: Scope
+    corner: Shape  # of the block, in the result
+    counts: Shape  # its outputs in each dimension
+    group: Size
+    panel: Size
+    columns: Size  # of this panel
+
+
+@dataclass(frozen=True, eq=False)
+class Sliding(CpuRoutine):
+    image: Tensor
+    problem: Problem
+    tile: Tile
+    block: tuple[int, ...]
+
+    @abstractmethod
+    def begin(self, site: Site, band: Array) -> tuple[Callable[[Task], None], Callable[[Task], None]]:
+        """Take local memory. Return what to do once a band is staged, and what to do for each panel."""
+
+    def staged(self, outputs: Shape) -> Shape:
+        """The extents of the band that so many outputs need."""
+        return tuple(window.reach(n) for window, n in zip(self.problem.windows, outputs))
+
+    def flops(self, shape: Shape) -> Size:
+        return 2 * sizes.product(shape) * self.problem.depth
+
+    def __str__(self) -> str:
+        taps = "x".join(str(window.taps) for window in self.problem.windows if window.taps > 1)
+        return f"{super().__str__()} {taps and taps + ' '}from {self.image.shape[-1]}, tile {self.tile}"
+
+    def counts(self, dimension: int) -> tuple[Size, Size]:
+        """The outputs of a whole block and of the last one."""
+        extent, block = self.problem.outputs[dimension], self.block[dimension]
+        return sizes.minimum(extent, block), (extent - 1) % block + 1
+
+    def write(self, site: Site) -> None:
+        problem, width = self.problem, self.tile.columns
+        blocks = [sizes.ceildiv(extent, block) for extent, block in zip(problem.outputs, self.block)]
+        band = self._band(site)
+        after_staging, multiply = self.begin(site, band)
+        last_staged = lang.Variable(-1)
+        panels = sizes.ceildiv(problem.columns, width)
+        with site.tasks([*blocks, problem.groups, panels]) as (scope, (*position, group, panel)):
+            corner = tuple(i * block for i, block in zip(position, self.block))
+            counts = tuple(part(scope, *edge) for edge in zip(problem.outputs, corner, self.block))
+            columns = part(scope, problem.columns, panel * width, width)
+            wanted = scope.size(sizes.flatten([*position, group], [*blocks, problem.groups]))
+            with lang.when(last_staged.get().ne(wanted)):
+                last_staged.set(wanted)
+                task = Task(scope.child(), corner, counts, group, panel, columns)
+                extents = (*self.staged(counts), self.image.shape[-1])
+                fill(task.scope, band, extents, lambda at: self._padded(site, task, at))
+                after_staging(task)
+            multiply(Task(scope, corner, counts, group, panel, columns))
+
+    def _band(self, site: Site) -> Array:
+        channels, dtype = self.image.shape[-1], self.image.dtype
+        space = self.staged(self.block)
+        if self.is_planar:
+            return site.local(dtype, (*space, channels), (len(space), *range(len(space))))
+        pitch = (
+            sizes.round_up(channels, self.tile.lanes) if sizes.high(channels) > self.tile.lanes else channels
+        )
+        if pitch * dtype.itemsize % CONFLICTING_BYTES == 0:
+            pitch += self.tile.lanes
+        # The last vector of a pixel may run into the next, and into this margin.
+        band = site.local(dtype, (*space, pitch))
+        site.local(dtype, (self.tile.lanes,))
+        return band
+
+    @property
+    def is_planar(self) -> bool:
+        """Whether the band holds each channel apart, as suits an image with too few to fill a vector."""
+        return False
+
+    def _padded(self, site: Site, task: Task, at: Shape) -> Expr:
+        windows = self.problem.windows
+        index = [start * w.stride - w.padding + i for start, w, i in zip(task.corner, windows, at)]
+        element = site.operand(self.image, (*index, task.group, at[-1]))
+        for d in reversed(range(len(windows))):
+            if self.may_leave_image(d):
+                element = choose(index[d] >= 0, choose(index[d] < self.image.shape[d], element, 0), 0)
+        return element
+
+    def may_leave_image(self, dimension: int) -> bool:
+        window, outputs = self.problem.windows[dimension], self.problem.outputs[dimension]
+        return window.padding != 0 or not sizes.holds(window.reach(outputs) <= self.image.shape[dimension])
+
+    def finish(
+        self,
+        site: Site,
+        scope: Scope,
+        task: Task,
+        axes: Sequence[Axis],
+        at: Shape,
+        sums: Callable[[Axis], Expr],
+    ) -> None:
+        """Run the epilogue on this panel's columns, for the outputs `at` in the block."""
+        column = Axis(task.columns, "column")
+        index = (
+            *(a + b for a, b in zip(task.corner, at)),
+            task.group,
+            task.panel * self.tile.columns + column,
+        )
+        site.finish(scope, (column, *axes), index, sums(column))
+
+
+def part(scope: Scope, extent: Size, start: Size, most: int) -> Size:
+    """The length of the piece at `start`, when an extent is cut into pieces of `most`."""
+    return most if extent % most == 0 else scope.name(sizes.minimum(most, extent - start), 1, most)
+
+
+def pack_panels(filters: Tensor, tile: Tile) -> Tensor:
+    """`[group, *outer, channel, column]` in the order that tiles read it, with zeros past the last column."""
+    groups, *outer, channels, columns = filters.shape
+
+    def element(at: Shape) -> Expr:
+        group, panel, *taps, step, offset, within = at
+        column = panel * tile.columns + offset
+        return choose(column < columns, filters[(group, *taps, step * tile.pack + within, column)], 0)
+
+    panels = sizes.ceildiv(columns, tile.columns)
+    return compute((groups, panels, *outer, channels // tile.pack, tile.columns, tile.pack), element)
+
+
+def choose_block(
+    problem: Problem, multiples: Sequence[int], fits: Callable[[Shape], bool]
+) -> tuple[int, ...]:
+    """The largest block that fits, grown from the innermost dimension, and evened out over static extents."""
+    block = list(multiples)
+    outermost = next((d for d, extent in enumerate(problem.outputs) if extent != 1), 0)
+    for d in reversed(range(len(block))):
+        extent, unit = problem.outputs[d], multiples[d]
+        units = -(-max(sizes.high(extent) if d == outermost else sizes.typical(extent), 1) // unit)
+        least, most = 1, units
+        while least < most:
+            middle = (least + most + 1) // 2
+            least, most = (
+                (middle, most) if fits((*block[:d], middle * unit, *block[d + 1 :])) else (least, middle - 1)
+            )
+        block[d] = unit * (-(-units // -(-units // least)) if isinstance(extent, int) else least)
+    return tuple(block)

@@ -1,0 +1,221 @@
+"""The register tile under every product: matmul, convolution, Winograd and attention."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from operator import add
+
+from firebrick import lang
+from firebrick.cpu import machine as limits
+from firebrick.cpu.machine import Machine
+from firebrick.cpu.scope import Scope
+from firebrick.graph import DType, Size, sizes
+from firebrick.lang import Pointer, PointerTo, Value, Variable
+
+MAX_ROWS = 14
+MAX_VECTORS = 8
+# Inner loops are unrolled until their body has about this many multiply-adds.
+UNROLLED_FMAS = 48
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`rows` by `vectors` of sums. Each column takes `pack` adjacent lanes, one per step of the depth."""
+
+    rows: int
+    vectors: int
+    lanes: int
+    pack: int = 1
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes // self.pack
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.columns}"
+
+
+@dataclass(frozen=True)
+class Walk:
+    """Where a tile's operands lie, in elements. The right one is read in the order of the loops."""
+
+    loops: tuple[tuple[Size, Size], ...]  # the depth: each loop's count and step through the left operand
+    left_row: Size
+    right_step: Size
+    sums_row: Size
+    prefetches: int = 0  # cache lines to ask for at each step
+
+
+def multiply_tile(
+    known: lang.Sizes,
+    tile: Tile,
+    walk: Walk,
+    left: Pointer,
+    right: Pointer,
+    sums: Pointer,
+    ahead: Pointer,
+    pace: Value,
+) -> None:
+    """A tile of the product, kept in registers for the whole depth. Meanwhile, fetch `pace` bytes a step."""
+    zero = lang.const(0, sums.dtype, tile.lanes)
+    # A small tile keeps several sets of sums, or each step would wait for the one before.
+    sets = max(1, min(limits.FMA_LATENCY, limits.INDEPENDENT_SUMS // (tile.rows * tile.vectors)))
+    totals = [[[Variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)] for _ in range(sets)]
+    left_row, right_step = known.size(walk.left_row), known.size(walk.right_step)
+    right_at, ahead_at = Variable(0), Variable(0)
+
+    def step(at: Pointer, copy: int) -> None:
+        columns = [(right + right_at.get() + v * tile.lanes).load(tile.lanes) for v in range(tile.vectors)]
+        for r, row in enumerate(totals[copy % sets]):
+            scalars = (at + left_row * r).load(tile.pack)
+            spread = lang.repeated(scalars, tile.lanes)
+            for total, column in zip(row, columns):
+                total.set(lang.fma(spread, column, total.get()))
+        for line in range(walk.prefetches):
+            (ahead + ahead_at.get() + line * lang.CACHE_LINE).prefetch(2)
+        right_at.set(right_at.get() + right_step)
+        ahead_at.set(ahead_at.get() + pace)
+
+    copies = max(sets, min(8, UNROLLED_FMAS // (tile.rows * tile.vectors)))
+    _write_loops(known, _joined(walk.loops), copies, left, step)
+    for r in range(tile.rows):
+        for v in range(tile.vectors):
+            total = functools.reduce(add, (one_set[r][v].get() for one_set in totals))
+            while total.lanes * tile.pack > tile.lanes:
+                even, odd = (lang.shuffle(total, total, range(first, total.lanes, 2)) for first in (0, 1))
+                total = even + odd
+            (sums + known.size(walk.sums_row) * r + v * total.lanes).store(total)
+
+
+def _joined(loops: Sequence[tuple[Size, Size]]) -> list[tuple[Size, Size]]:
+    """The same steps in as few loops as can be."""
+    joined: list[tuple[Size, Size]] = [(1, 0)]
+    for count, stride in loops:
+        if joined[-1][0] == 1 or joined[-1][1] == count * stride:
+            joined[-1] = (joined[-1][0] * count, stride)
+        elif count != 1:
+            joined.append((count, stride))
+    return joined
+
+
+def _write_loops(
+    known: lang.Sizes,
+    loops: list[tuple[Size, Size]],
+    copies: int,
+    at: Pointer,
+    step: Callable[[Pointer, int], None],
+) -> None:
+    (count, stride), *inner = loops
+    total, pitch = known.size(count), known.size(stride)
+    if inner:
+        with lang.loop(total) as i:
+            _write_loops(known.child(), inner, copies, at + i * pitch, step)
+        return
+    copies = count if isinstance(count, int) and 0 < count < 2 * copies + 2 else copies
+    whole = known.size(count // copies * copies)
+    with lang.loop(whole, step=copies) as i:
+        for copy in range(copies):
+            step(at + (i + copy) * pitch, copy)
+    if count % copies != 0:
+        with lang.loop(total, start=whole) as i:
+            step(at + i * pitch, 0)
+
+
+Multiply = Callable[..., None]
+
+
+def outline(
+    module: lang.Module, scope: Scope, multiply: Multiply, tile: Tile, walk: Walk, *operands: Pointer | Value
+) -> None:
+    """Call `multiply` as a function of its own: it gets every register, and layers of one shape share it."""
+    parts = (*(size for loop in walk.loops for size in loop), walk.left_row, walk.right_step, walk.sums_row)
+    symbols = sorted(frozenset().union(*map(sizes.symbols, parts)), key=lambda symbol: symbol.serial)
+
+    def body(*arguments: Pointer | Value) -> None:
+        values = arguments[len(operands) :]
+        known = lang.Sizes(
+            {symbol: value for symbol, value in zip(symbols, values) if isinstance(value, Value)}
+        )
+        multiply(known, tile, walk, *arguments[: len(operands)])
+
+    types = [PointerTo(x.dtype) if isinstance(x, Pointer) else x.dtype for x in operands]
+    callee = module.define(f"tile_{tile}", [*types, *(DType.int64 for _ in symbols)], body)
+    callee(*operands, *map(scope.size, symbols))
+
+
+def heights(tile: Tile, counts: Sequence[Size]) -> list[int]:
+    """The heights to write, tallest first, for runs of so many rows. A short run takes the next height up."""
+    if all(isinstance(count, int) for count in counts):
+        needed = {n for c in map(sizes.high, counts) for n in (min(c, tile.rows), c % tile.rows) if n}
+    else:
+        needed = {1, *(math.ceil(tile.rows * thirds / 3) for thirds in (1, 2, 3))}
+    return sorted(needed or {1}, reverse=True)
+
+
+def with_fitting_tile(
+    scope: Scope,
+    tile: Tile,
+    options: Sequence[int],
+    rows: Size,
+    columns: Size,
+    last_columns: Size,
+    write: Callable[[Scope, Tile], None],
+) -> None:
+    """Call `write` with the smallest tile that covers so many rows and columns."""
+    narrow = sizes.ceildiv(last_columns * tile.pack, tile.lanes)
+    widths = sorted(
+        {tile.vectors, narrow if isinstance(narrow, int) and narrow else tile.vectors}, reverse=True
+    )
+    vectors = sizes.ceildiv(columns * tile.pack, tile.lanes)
+    for height, shorter in zip(options, [*options[1:], 0]):
+        for width, narrower in zip(widths, [*widths[1:], 0]):
+            fits = (shorter < rows) * (rows <= height) * (narrower < vectors) * (vectors <= width)
+            if fits != 0:
+                with scope.given(fits) as inside:
+                    write(inside, replace(tile, rows=height, vectors=width))
+
+
+def choose_tile(
+    machine: Machine, dtype: DType, rows: Size, columns: Size, depth: Size, packable: Size = 1
+) -> Tile:
+    """The tile with the fewest cycles. `packable` is the run of adjacent elements along the left's depth."""
+    lanes = machine.lanes(dtype)
+    # Two registers are left for the broadcast element and, without fused multiply-add, the product.
+    candidates = [
+        Tile(height, vectors, lanes, pack)
+        for pack in (1, 2, 4, 8, 16)
+        if pack == 1 or (packable % pack == 0 and pack * sizes.high(columns) <= lanes)
+        for vectors in range(MAX_VECTORS if pack == 1 else 1, 0, -1)
+        for height in range(min(MAX_ROWS, max(sizes.high(rows), 1)), 0, -1)
+        if height * vectors + (vectors if height > 1 else 0) + 1 <= machine.registers
+    ]
+    samples = {max(sizes.typical(rows), 1), max(min(sizes.high(rows), 8 * MAX_ROWS), 1)}
+    shape = max(sizes.typical(columns), 1), max(sizes.typical(depth), 1)
+    return min(candidates, key=lambda tile: sum(cycles(machine, tile, n, *shape) / n for n in samples))
+
+
+def cycles(machine: Machine, tile: Tile, rows: int, columns: int, depth: int) -> float:
+    """The cost of a product in tiles of this shape."""
+    steps = depth / tile.pack
+    panel_bytes = steps * tile.vectors * machine.vector_bytes
+    bandwidth = limits.LEVEL2_BYTES_PER_CYCLE
+    if panel_bytes > machine.level2_bytes / 3 and rows > tile.rows:
+        bandwidth = limits.MEMORY_BYTES_PER_CYCLE
+
+    def one(height: int, vectors: int) -> float:
+        fmas = max(height * vectors, limits.INDEPENDENT_SUMS / limits.FMA_LATENCY) / limits.FMAS_PER_CYCLE
+        loads = (height + vectors) / limits.LOADS_PER_CYCLE
+        stream = vectors * machine.vector_bytes / bandwidth
+        # The lesser limits are never hidden entirely, and a call costs some cycles of its own.
+        return steps * (max(fmas, loads, stream) + 0.1 * (loads + stream)) + 20 + height * vectors
+
+    def pieces(total: int, size: int) -> list[tuple[int, int]]:
+        return [(total // size, size), (int(total % size > 0), total % size)]
+
+    vectors = math.ceil(columns * tile.pack / tile.lanes)
+    return sum(
+        m * n * one(h, v) for m, h in pieces(rows, tile.rows) for n, v in pieces(vectors, tile.vectors)
+    )

@@ -1,0 +1,76 @@
+"""Chooses the axis of a loop nest that runs along the lanes of a vector."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterable, Sequence
+
+from firebrick.graph import Axis, sizes
+from firebrick.graph.terms import Term, walk
+from firebrick.tensor import Expr, Tensor
+
+# In instructions: a function from our math library, and folding a vector into a scalar.
+FUNCTION_COST = 16
+FOLD_COST = 10
+_COSTS = {
+    **dict.fromkeys(("constant", "reduce"), 0),
+    **dict.fromkeys(
+        ("read", "size", "cast", "bitcast", "where", "add", "sub", "mul", "fma", "neg", "abs"), 1
+    ),
+    **dict.fromkeys(("maximum", "minimum", "and", "or", "xor", "not", "eq", "ne", "lt", "le"), 1),
+    **dict.fromkeys(("choose", "div", "sqrt"), 4),
+}
+# Only this many of the innermost axes are tried.
+CANDIDATES = 3
+
+
+def choose_vector_axis(
+    axes: Sequence[Axis], exprs: Sequence[Expr], lanes: int, unreal: Container[Tensor] = ()
+) -> Axis | None:
+    """The cheapest choice. With none, each reduction inside is vectorised along an axis of its own."""
+    terms = [t for t in walk(*exprs, prune="reduce") if t.op != "read" or t.args[0] not in unreal]
+    reductions = [term for term in walk(*exprs) if term.op == "reduce"]
+
+    def cost(vector: Axis | None) -> float:
+        inside = sum(_reduction_cost(reduction, axes, vector, lanes) for reduction in reductions)
+        return inside + _trips(axes, vector, lanes) * _cost(terms, vector, lanes)
+
+    return min([*axes[: -CANDIDATES - 1 : -1], None], key=cost)
+
+
+def point_cost(exprs: Sequence[Expr], vector: Axis | None = None, lanes: int = 1) -> int:
+    """The instructions at one point, less those of reductions."""
+    return _cost(walk(*exprs, prune="reduce"), vector, lanes)
+
+
+def loops_around(term: Term, axes: Sequence[Axis]) -> Sequence[Axis]:
+    """The loops that a term stays in, once it is hoisted as far as it can go."""
+    return axes[: max((n + 1 for n, axis in enumerate(axes) if axis in term.symbols), default=0)]
+
+
+def _reduction_cost(reduction: Term, axes: Sequence[Axis], vector: Axis | None, lanes: int) -> float:
+    body, own = reduction.args[1], reduction.args[2:]
+    inner = vector if vector in reduction.symbols else choose_vector_axis(own, [body], lanes)
+    each = _trips(own, inner, lanes) * point_cost([body], inner, lanes) + FOLD_COST * (inner in own)
+    return _trips(loops_around(reduction, axes), vector, lanes) * each
+
+
+def _trips(axes: Sequence[Axis], vector: Axis | None, lanes: int) -> int:
+    return math.prod(math.ceil(max(sizes.typical(a.extent), 1) / (lanes if a is vector else 1)) for a in axes)
+
+
+def _cost(terms: Iterable[Term], vector: Axis | None, lanes: int) -> int:
+    cost = 1
+    for term in terms:
+        if term.op == "read" and vector is not None and vector in term.symbols:
+            stride, rest = sizes.split(term.args[1], vector)
+            cost += (
+                2 * lanes
+                if stride not in (1, 2) or vector in sizes.symbols(rest)
+                else 2 * sizes.high(stride) - 1
+            )
+        elif isinstance(term, Expr):
+            cost += _COSTS.get(term.op, FUNCTION_COST)
+        elif term.op == "floordiv" and vector in term.symbols:
+            cost += lanes
+    return cost
