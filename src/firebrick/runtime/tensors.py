@@ -1,0 +1,44 @@
+"""Tensors on the Python path. Torch is never imported here: a caller who passes a tensor has done that."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firebrick.errors import InputError
+from firebrick.graph import DType
+from firebrick.runtime.process import admit_tensors
+
+
+def is_tensor(value: Any) -> bool:
+    # Another thread may be half way through importing torch.
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def to_array(tensor: Any, name: str) -> NDArray[Any]:
+    """The tensor's values, in its own memory where NumPy can describe that."""
+    torch = sys.modules["torch"]
+    admit_tensors(torch)
+    if not tensor.is_cpu:
+        raise InputError(
+            f"`{name}` is on {tensor.device}, but the model runs on the CPU.\nPass `{name}.cpu()`."
+        )
+    try:
+        if tensor.dtype is torch.bfloat16:
+            bits = tensor.detach().resolve_neg().view(torch.int16)
+            return np.asarray(bits.numpy()).view(DType.bfloat16.numpy)
+        return np.asarray(tensor.numpy(force=True))
+    except (TypeError, RuntimeError) as error:
+        raise InputError(
+            f"`{name}` cannot be read as an array: {error}\nPass a plain, dense tensor."
+        ) from None
+
+
+def from_array(array: NDArray[Any]) -> Any:
+    torch = sys.modules["torch"]
+    if array.dtype.kind == "V":  # bfloat16, which is foreign to NumPy
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
