@@ -13,16 +13,18 @@ from torch._export.utils import _collect_all_valid_cia_ops_for_aten_namespace, _
 import firebrick.ops.families  # noqa: F401
 from firebrick.ops.registry import OPERATORS
 
+aten = torch.ops.aten
+
 # Pinned here, not taken from torch's default table, which changes between releases and holds rewrites
 # that are unfaithful to eager.
 DECOMPOSED = """
     _chunk_cat _euclidean_dist _unsafe_masked_index _unsafe_masked_index_put_accumulate addr
     affine_grid_generator aminmax binary_cross_entropy binary_cross_entropy_with_logits block_diag
     channel_shuffle count_nonzero deg2rad diag_embed dist heaviside huber_loss index_fill isin
-    linalg_cross log_sigmoid_forward logaddexp logaddexp2 logit logspace max_unpool2d max_unpool3d mse_loss
+    linalg_cross logaddexp logaddexp2 logit logspace max_unpool2d max_unpool3d mse_loss
     multi_margin_loss multilabel_margin_loss_forward mvlgamma nan_to_num nansum nll_loss2d_forward
     nll_loss_forward norm rad2deg renorm rot90 sinc smooth_l1_loss soft_margin_loss special_entr
-    special_xlog1py take trace vdot xlogy
+    special_xlog1py split take trace unsafe_split vdot xlogy
 """.split()  # noqa: SIM905
 
 
@@ -35,4 +37,9 @@ def decomposition_table() -> dict[torch._ops.OperatorBase, Callable[..., Any]]:
 def _rewrites() -> dict[torch._ops.OperatorBase, Callable[..., Any]]:
     # A composite operator is defined by its parts, so eager runs those too.
     composites = {op: _get_decomp_for_cia(op) for op in _collect_all_valid_cia_ops_for_aten_namespace()}
-    return composites | get_decompositions([getattr(torch.ops.aten, name) for name in DECOMPOSED])
+    pinned = get_decompositions([getattr(aten, name) for name in DECOMPOSED])
+    return composites | pinned | {aten.unbind.int: _unbind, aten.unbind_copy.int: _unbind}
+
+
+def _unbind(x: torch.Tensor, dim: int = 0) -> list[torch.Tensor]:
+    return [x.select(dim, i) for i in range(x.shape[dim])]

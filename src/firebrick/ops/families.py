@@ -1,1 +1,20 @@
 """Importing this module registers every family of tensor operators."""
+
+from firebrick.ops import (  # noqa: F401
+    activations,
+    arithmetic,
+    convolution,
+    creation,
+    indexing,
+    joining,
+    normalization,
+    pooling,
+    products,
+    recurrent,
+    reductions,
+    resampling,
+    scattering,
+    sorting,
+    unary,
+    views,
+)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from types import UnionType
 from typing import Any, Literal, TypeAlias, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -12,12 +12,13 @@ from firebrick.errors import CompileError
 from firebrick.graph import DType, Sym
 from firebrick.graph.reals import Real
 from firebrick.tensor import Tensor
+from firebrick.tensor.context import current_origin
 
 Scalar: TypeAlias = "float | Sym | Real"
 Value: TypeAlias = "Tensor | Scalar"
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
-OPERATORS: dict[str, Callable[..., Any]] = {}
+OPERATORS: dict[str, partial[Any]] = {}
 
 # The aliases that annotations use, as types that can be inspected.
 _ALIASES = {
@@ -33,18 +34,18 @@ class Unsupported(CompileError):
     """The node is sound, but has no lowering for these arguments, so torch has to run it."""
 
 
-def operator(*names: str) -> Callable[[Lowering], Lowering]:
+def operator(*names: str, **fixed: Any) -> Callable[[Lowering], Lowering]:
     """Register a lowering for some overloads; `aten.flip` is short for `aten.flip.default`.
 
     Its parameters have the schema's names, except that `x` may stand for `self` or `input`. It returns a
-    value, or nested sequences of them.
+    value, or nested sequences of them. `fixed` supplies the parameters that tell one overload from another.
     """
 
     def register(lowering: Lowering) -> Lowering:
         for name in names:
             overload = name if name.count(".") > 1 or not name.startswith("aten.") else f"{name}.default"
             assert overload not in OPERATORS, f"{overload} has two lowerings"
-            OPERATORS[overload] = lowering
+            OPERATORS[overload] = partial(lowering, **fixed)
         return lowering
 
     return register
@@ -55,16 +56,19 @@ def lower_node(op: str, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
     if op not in OPERATORS:
         raise Unsupported(f"{op} has no lowering")
     lowering = OPERATORS[op]
-    signature, hints = _contract(lowering)
+    signature, hints = _contract(lowering.func)
     named = {"x" if key in ("self", "input") and "x" in hints else key: v for key, v in arguments.items()}
     try:
-        signature.bind(**named)
+        signature.bind(**lowering.keywords, **named)
     except TypeError as error:
         raise Unsupported(f"{op} has no lowering for these arguments: {error}") from None
     for name, value in named.items():
         if not _fits(value, hints.get(name, Any)):
             raise Unsupported(f"{op} has no lowering for {name}={value!r}")
-    return _flat(lowering(**named))
+    try:
+        return _flat(lowering(**named))
+    except (ArithmeticError, LookupError, ValueError) as error:
+        raise CompileError(f"{current_origin()}: the arguments make no sense ({error})") from error
 
 
 @cache

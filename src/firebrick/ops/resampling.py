@@ -1,0 +1,185 @@
+"""Resizing, one dimension at a time. Source coordinates are rounded exactly as eager rounds them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from firebrick.graph import DType, Shape, Size, reals, sizes
+from firebrick.ops.promotion import cast, widened
+from firebrick.ops.registry import Scalar, operator
+from firebrick.ops.shapes import replaced, require_rank
+from firebrick.tensor import Expr, Tensor, apply, as_expr, choose, compute, lookup, require
+
+# Up to this sum of the result's sizes, eager resizes an image with a kernel of its own, which ignores the
+# scale factor along a dimension that stays the same or doubles.
+_SMALL_IMAGE = 128
+
+
+@dataclass(frozen=True)
+class Resize:
+    """Dimension `d` goes from `inputs` to `outputs` elements. Coordinates have the type `dtype`."""
+
+    d: int
+    inputs: Size
+    outputs: Size
+    factor: Scalar | None
+    align_corners: bool
+    small: Size
+    dtype: DType
+
+    @property
+    def step(self) -> Expr:
+        """The distance in the input between neighbouring outputs."""
+        if self.align_corners:
+            return choose(self.outputs > 1, as_expr(self.inputs - 1, self.dtype) / (self.outputs - 1), 0)
+        if self.factor is None:
+            return as_expr(self.inputs, self.dtype) / self.outputs
+        return as_expr(reals.real("div", 1, self.factor), self.dtype)
+
+    def centre(self, i: Size) -> Expr:
+        """The coordinate in the input of an output's centre."""
+        position = as_expr(i, self.dtype)
+        return self.step * position if self.align_corners else apply("fma", self.step, position + 0.5, -0.5)
+
+    def table(self, entry: Callable[[Size], Expr]) -> Tensor:
+        return compute([self.outputs], lambda at: entry(at[0]))
+
+    def reader(self, x: Tensor, source: Callable[[Size], Expr]) -> Callable[[Shape], Expr]:
+        """Reads `x` at each output's source, or at the nearest edge."""
+        table = self.table(lambda i: clamped(source(i).to(DType.int64), 0, self.inputs - 1))
+        return lambda at: x[replaced(at, self.d, lookup(table[at[self.d]], self.inputs, "resizing"))]
+
+    def shape(self, x: Tensor) -> Shape:
+        return replaced(x.shape, self.d, self.outputs)
+
+
+def clamped(value: Expr, least: Size, most: Size) -> Expr:
+    return apply("minimum", apply("maximum", value, least), most)
+
+
+def _nearest(x: Tensor, resize: Resize, offset: float = 0.0) -> Tensor:
+    d, inputs, outputs = resize.d, resize.inputs, resize.outputs
+    ratio = outputs // inputs
+    if isinstance(ratio, int) and ratio.bit_count() == 1 and ratio * inputs == outputs:
+        if resize.factor in (None, ratio):  # no coordinate is rounded, so this is a view
+            return compute(resize.shape(x), lambda at: x[replaced(at, d, at[d] // ratio)])
+
+    def source(i: Size) -> Expr:
+        scaled = (resize.step * (as_expr(i, resize.dtype) + offset)).to(DType.float32).to(DType.int64)
+        if offset:
+            return scaled
+        doubled = choose(resize.small * sizes.equal(outputs, 2 * inputs), i // 2, scaled)
+        return choose(resize.small * sizes.equal(outputs, inputs), i, doubled)
+
+    return compute(resize.shape(x), resize.reader(x, source))
+
+
+def _nearest_exact(x: Tensor, resize: Resize) -> Tensor:
+    return _nearest(x, resize, 0.5)
+
+
+def _blend(x: Tensor, resize: Resize, taps: Sequence[tuple[Callable[[Size], Expr], Tensor]]) -> Tensor:
+    """The sum over taps of `x` at the tap's source, times its weight."""
+    readers = [(resize.reader(x, source), weights) for source, weights in taps]
+
+    def element(at: Shape) -> Expr:
+        first, *rest = ((read(at), weights[at[resize.d]]) for read, weights in readers)
+        return reduce(lambda total, term: apply("fma", *term, total), rest, first[0] * first[1])
+
+    return compute(resize.shape(x), element)
+
+
+def _split(coordinate: Expr, resize: Resize) -> tuple[Expr, Expr]:
+    """The input before a coordinate, and the distance from it."""
+    before = apply("minimum", apply("floor", coordinate), resize.inputs - 1)
+    return before, clamped(coordinate - before, 0, 1)
+
+
+def _linear(x: Tensor, resize: Resize) -> Tensor:
+    unchanged = sizes.equal(resize.inputs, resize.outputs)
+
+    def split(i: Size) -> tuple[Expr, Expr]:
+        return _split(choose(unchanged, i, apply("maximum", resize.centre(i), 0)), resize)
+
+    taps = [
+        (lambda i: split(i)[0], resize.table(lambda i: 1 - split(i)[1])),
+        (lambda i: split(i)[0] + (1 - unchanged), resize.table(lambda i: split(i)[1])),
+    ]
+    return _blend(widened(x), resize, taps)
+
+
+def cubic_weights(t: Expr, a: float = -0.75) -> list[Expr]:
+    """The weights of the four inputs round a point that lies `t` past the second."""
+    near = [((a + 2) * u - (a + 3)) * u * u + 1 for u in (t, 1 - t)]
+    far = [((a * u - 5 * a) * u + 8 * a) * u - 4 * a for u in (t + 1, 2 - t)]
+    return [far[0], *near, far[1]]
+
+
+def _cubic(x: Tensor, resize: Resize) -> Tensor:
+    def tap(k: int) -> tuple[Callable[[Size], Expr], Tensor]:
+        weights = resize.table(lambda i: cubic_weights(_split(resize.centre(i), resize)[1])[k])
+        return lambda i: _split(resize.centre(i), resize)[0] + (k - 1), weights
+
+    return _blend(widened(x), resize, [tap(k) for k in range(4)])
+
+
+Method = Callable[[Tensor, Resize], Tensor]
+
+
+def _scaled(n: Size, factor: Scalar) -> Size:
+    if isinstance(factor, int | float) and factor == int(factor):
+        return n * int(factor)
+    return reals.floor(reals.real("mul", n, factor))
+
+
+def interpolate(
+    x: Tensor,
+    output_size: Shape | None,
+    scale_factors: Sequence[Scalar | None] | None,
+    rank: int,
+    method: Method,
+    align_corners: bool = False,
+) -> Tensor:
+    require_rank(x, rank + 2)
+    space, factors = x.shape[2:], scale_factors or [None] * rank
+    outputs = output_size or [_scaled(n, factor) for n, factor in zip(space, factors) if factor is not None]
+    require(len(outputs) == len(factors) == rank, f"resizing needs {rank} sizes or scale factors")
+    require(sizes.product(n > 0 for n in (*space, *outputs)), f"cannot resize {space} to {tuple(outputs)}")
+    small = (sizes.total(outputs) <= _SMALL_IMAGE) * (rank > 1)
+    dtype, result = DType.float64 if x.dtype is DType.float64 else DType.float32, x
+    for k in reversed(range(rank)):
+        result = method(result, Resize(k + 2, space[k], outputs[k], factors[k], align_corners, small, dtype))
+    return cast(result, x.dtype)
+
+
+def interpolate_to(
+    x: Tensor,
+    output_size: Shape,
+    rank: int,
+    method: Method,
+    align_corners: bool = False,
+    scales: float | None = None,
+    scales_d: float | None = None,
+    scales_h: float | None = None,
+    scales_w: float | None = None,
+) -> Tensor:
+    factors = [scales] if rank == 1 else [scales_d, scales_h, scales_w][-rank:]
+    return interpolate(
+        x, output_size, [f if f and f > 0 else None for f in factors], rank, method, align_corners
+    )
+
+
+_METHODS: dict[str, tuple[int, Method]] = {
+    **{f"upsample_nearest{rank}d": (rank, _nearest) for rank in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{rank}d": (rank, _nearest_exact) for rank in (1, 2, 3)},
+    "upsample_linear1d": (1, _linear),
+    "upsample_bilinear2d": (2, _linear),
+    "upsample_trilinear3d": (3, _linear),
+    "upsample_bicubic2d": (2, _cubic),
+}
+
+for _name, (_rank, _method) in _METHODS.items():
+    operator(f"aten.{_name}.vec", rank=_rank, method=_method)(interpolate)
+    operator(f"aten.{_name}", rank=_rank, method=_method)(interpolate_to)
