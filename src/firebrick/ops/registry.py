@@ -11,10 +11,9 @@ from typing import Any, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
 from firebrick.errors import CompileError
 from firebrick.graph import DType, Sym
 from firebrick.graph.reals import Real
-from firebrick.tensor import Tensor
-from firebrick.tensor.context import current_origin
+from firebrick.tensor import Expr, Tensor
 
-Scalar: TypeAlias = "float | Sym | Real"
+Scalar: TypeAlias = "float | Sym | Real | Expr"  # an `Expr` is a Python float that comes from data
 Value: TypeAlias = "Tensor | Scalar"
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
@@ -24,9 +23,8 @@ OPERATORS: dict[str, partial[Any]] = {}
 _ALIASES = {
     "Size": int | Sym,
     "Shape": tuple[int | Sym, ...],
-    "Number": float | Sym | Real,
-    "Scalar": float | Sym | Real,
-    "Value": Tensor | float | Sym | Real,
+    "Scalar": float | Sym | Real | Expr,
+    "Value": Tensor | float | Sym | Real | Expr,
 }
 
 
@@ -65,10 +63,7 @@ def lower_node(op: str, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
     for name, value in named.items():
         if not _fits(value, hints.get(name, Any)):
             raise Unsupported(f"{op} has no lowering for {name}={value!r}")
-    try:
-        return _flat(lowering(**named))
-    except (ArithmeticError, LookupError, ValueError) as error:
-        raise CompileError(f"{current_origin()}: the arguments make no sense ({error})") from error
+    return _flat(lowering(**named))
 
 
 @cache
