@@ -1,4 +1,7 @@
-"""`control.if` and `control.loop`. The driver decides; each block is a routine of its own."""
+"""`control.if` and `control.loop`. The driver decides; each block is a routine of its own.
+
+Whatever a block reads from outside is computed before it, so that no run inside becomes the home of that.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +14,8 @@ from firebrick.graph import DType, Size, script, sizes
 from firebrick.ops.recorder import recorder
 from firebrick.ops.registry import operator
 from firebrick.ops.scalars import Number, nonzero, sole_element
-from firebrick.ops.values import Complex, Value, dtype_of, is_scalar, packed, unpacked
+from firebrick.ops.values import Value, dtype_of, is_scalar, packed, tensors_in, unpacked
 from firebrick.tensor import Expr, Tensor, compute, require
-from firebrick.tensor.forms import Map
 
 
 @dataclass(frozen=True)
@@ -22,17 +24,6 @@ class Closure:
 
     lower: Callable[[Sequence[Value]], list[Value]]
     captured: tuple[Value, ...]
-
-
-def _tensors_in(values: Sequence[Any]) -> list[Tensor]:
-    """What must be computed before a block starts, so that no run inside it becomes the home."""
-    found: list[Tensor] = []
-    for value in values:
-        if isinstance(value, Complex):
-            found += [value.real, value.imag]
-        elif isinstance(value, Tensor | Expr):
-            found += [value] if isinstance(value, Tensor) else Map((), value).operands
-    return found
 
 
 def _as_flag(condition: Value) -> Tensor:
@@ -58,7 +49,7 @@ def branch(
     if isinstance(known, int):
         return (then if known else otherwise).lower(operands)
     steps = recorder()
-    (flag,) = steps.cut([_as_flag(condition)], _tensors_in([*operands, *then.captured, *otherwise.captured]))
+    (flag,) = steps.cut([_as_flag(condition)], tensors_in([*operands, *then.captured, *otherwise.captured]))
     outcomes: list[list[Value]] = []
 
     def lower(block: Closure) -> list[Tensor]:
@@ -83,7 +74,7 @@ def branch(
 def repeat(condition: Closure, body: Closure, carried: Sequence[Any], operands: Sequence[Any]) -> list[Value]:
     steps = recorder()
     start = [packed(value) for value in carried]
-    initial = steps.cut(start, _tensors_in([*operands, *condition.captured, *body.captured]))
+    initial = steps.cut(start, tensors_in([*operands, *condition.captured, *body.captured]))
     slots = tuple(steps.new_slot() for _ in carried)
 
     def current() -> list[Value]:

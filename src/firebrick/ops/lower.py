@@ -10,10 +10,12 @@ from typing import Any
 from firebrick.errors import CompileError
 from firebrick.graph import Argument, Block, DType, Graph, Node, Ref, Symbol, TensorType, Variant, script
 from firebrick.ops.blocks import Closure
+from firebrick.ops.complex import is_complex, lower_complex
 from firebrick.ops.fallbacks import fall_back, handed_out, received
 from firebrick.ops.recorder import Recorder, recorder, recording
-from firebrick.ops.registry import Unsupported, lower_node
-from firebrick.ops.values import PARTS, Complex, Truth, Value, packed, parted
+from firebrick.ops.registry import OPERATORS, Unsupported, lower_node
+from firebrick.ops.selection import has_masks, without_masks
+from firebrick.ops.values import PARTS, Complex, Truth, Value, packed, parted, tensors_in
 from firebrick.tensor import Function, Origin, Tensor, tracing
 from firebrick.tensor.forms import Weight
 
@@ -84,7 +86,9 @@ def _lower_block(block: Block, arguments: Sequence[Value], outer: _Scope) -> lis
         origin = Origin(node.op, node.source)
         try:
             with tracing(origin, recorder().requirements):
-                scope.names.update(_named(node.results, _lower_node(node, scope), "results"))
+                values = _lower_node(node, scope)
+                recorder().vet(tensors_in(values))
+                scope.names.update(_named(node.results, values, "results"))
         except CompileError as error:
             raise CompileError(str(error) if str(origin) in str(error) else f"{origin}: {error}") from error
         except Exception as error:  # a file's nodes are not trusted to make sense
@@ -101,12 +105,25 @@ def _named(names: Sequence[str], values: Sequence[Value], what: str) -> dict[str
 def _lower_node(node: Node, scope: _Scope) -> Sequence[Value]:
     arguments = {name: _resolved(argument, scope) for name, argument in node.arguments.items()}
     try:
-        return lower_node(node.op, _plain(node.op, arguments))
+        return _lower_natively(node.op, _plain(node.op, arguments))
     except Unsupported:
         if not node.types:
             raise
     scope.fallbacks.append(node)
     return fall_back(node.op, arguments, node.types)
+
+
+def _lower_natively(op: str, arguments: dict[str, Any]) -> Sequence[Value]:
+    lowering = (
+        lower_complex if op.startswith("aten.") and is_complex(tuple(arguments.values())) else lower_node
+    )
+    try:
+        return lowering(op, arguments)
+    except Unsupported:
+        if op not in OPERATORS or not has_masks(arguments):
+            raise
+    # Only now, since counting cuts the straight run, and writing one value under a mask needs no count.
+    return lowering(op, arguments | {"indices": without_masks(arguments["self"].shape, arguments["indices"])})
 
 
 def _plain(op: str, arguments: Mapping[str, Any]) -> dict[str, Any]:

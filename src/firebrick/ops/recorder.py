@@ -10,13 +10,11 @@ from contextvars import ContextVar
 from typing import Any
 
 from firebrick.graph import DType, Shape, Size, Symbol, script
+from firebrick.ops.limits import MAX_ELEMENTS, require_sane
 from firebrick.ops.runs import StraightRun, free_symbols, substituted, unit, upstream
 from firebrick.tensor import Expr, Function, Requirement, Tensor, compute
 from firebrick.tensor.context import current_origin
 from firebrick.tensor.forms import Given, Recurrence, Weight
-
-# The most elements that one tensor may have. Sums of such sizes in bytes stay far inside int64.
-MAX_ELEMENTS = 2**40
 
 # What schedules are tuned for where data defines a size.
 TYPICAL_COUNT = 256
@@ -26,13 +24,14 @@ class Recorder:
     def __init__(self, arguments: int) -> None:
         self.steps: list[script.Step] = []  # of the block being lowered
         self.requirements: list[Requirement] = []  # since the last cut
-        self.memo: ChainMap[Hashable, Any] = ChainMap()  # values that steps on the way here have made
+        self.memo: ChainMap[Hashable, Any] = ChainMap()  # what is known on the way to this point
         self.runs: list[StraightRun] = []
         self.slots: dict[Tensor | Symbol, int] = {}
         self._numbers = itertools.count(arguments)
         # The run that computes each tensor. What depends on no data has none: any run makes its own.
         self._homes: dict[Tensor | Recurrence, StraightRun | None] = {}
         self._stand_ins: dict[Tensor, Tensor] = {}
+        self._vetted_requirements = 0
 
     def new_slot(self) -> int:
         return next(self._numbers)
@@ -43,10 +42,16 @@ class Recorder:
         self.slots[tensor] = slot
         return tensor
 
+    def vet(self, tensors: Iterable[Tensor]) -> None:
+        """Require sane sizes of whatever is new among these tensors, their sources and the requirements."""
+        new = list(upstream(tensors, lambda tensor: tensor in self.memo))
+        self.memo.update(dict.fromkeys(new))
+        require_sane(new, [r.condition for r in self.requirements[self._vetted_requirements :]])
+        self._vetted_requirements = len(self.requirements)
+
     def cut(self, wanted: Sequence[Tensor], kept: Iterable[Tensor] = ()) -> script.Slots:
         """End the straight run, and return the slots of the wanted tensors. It computes the kept too."""
-        run = StraightRun(tuple(dict.fromkeys(self.requirements)))
-        self.requirements.clear()
+        run = self._close(wanted)
         claims = self._claim([*wanted, *kept], run)
         slots = tuple(self._slot_of(tensor, run) for tensor in wanted)
         if claims or run.results or run.requirements or not self.runs:
@@ -55,7 +60,8 @@ class Recorder:
 
     def finish(self, results: Sequence[Tensor]) -> script.Slots:
         """End the last run, which returns each result as an array of its own."""
-        run = StraightRun(tuple(dict.fromkeys(self.requirements)), [(t, self.new_slot()) for t in results])
+        run = self._close(results)
+        run.results += [(tensor, self.new_slot()) for tensor in results]
         self._claim(results, run)
         self._add(run)
         return tuple(slot for _, slot in run.results)
@@ -129,6 +135,15 @@ class Recorder:
             guards,
             run.requirements,
         )
+
+    def _close(self, wanted: Sequence[Tensor]) -> StraightRun:
+        self.vet(wanted)
+        distinct: dict[Size, Requirement] = {}
+        for requirement in self.requirements:
+            distinct.setdefault(requirement.condition, requirement)
+        self.requirements.clear()
+        self._vetted_requirements = 0
+        return StraightRun(tuple(distinct.values()))
 
     def _add(self, run: StraightRun) -> None:
         self.steps.append(script.Run(len(self.runs)))

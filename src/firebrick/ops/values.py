@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from firebrick.errors import CompileError
 from firebrick.graph import DType, Shape, Size, Sym
 from firebrick.graph.reals import Real
+from firebrick.ops.limits import MAX_INTEGER
 from firebrick.ops.recorder import recorder
 from firebrick.tensor import Expr, Tensor, as_expr, choose, compute
-
-# Integers that come from data must lie within this magnitude.
-MAX_INTEGER = 2**62
 
 PARTS = {DType.complex64: DType.float32, DType.complex128: DType.float64}
 
@@ -70,6 +69,17 @@ def dtype_of(value: Any) -> DType:
 
 def is_scalar(value: Value) -> bool:
     return not isinstance(value, Tensor | Complex)
+
+
+def tensors_in(values: Iterable[Any]) -> list[Tensor]:
+    """The real tensors that the values consist of, or are read from."""
+    found: list[Tensor] = []
+    for value in values:
+        if isinstance(value, Complex):
+            found += [value.real, value.imag]
+        elif isinstance(value, Tensor | Expr):
+            found += [value] if isinstance(value, Tensor) else packed(value).form.operands
+    return found
 
 
 def packed(value: Value) -> Tensor:
