@@ -44,7 +44,7 @@ def _assert_same(actual, expected, rtol=None, atol=None):
 
 @pytest.fixture
 def assert_same():
-    """Asserts equal nesting, dtypes, shapes, NaN positions and values, by torch's tolerance for each dtype."""
+    """Asserts equal nesting, dtypes, shapes, NaN positions and values, by torch's tolerances."""
     return _assert_same
 
 
@@ -52,10 +52,10 @@ def assert_same():
 def check():
     """Compiles a function or module, compares it with eager PyTorch, and returns the model.
 
-    `shapes` and `examples` list calls, and a size that differs between the calls is dynamic. A call in `shapes`
-    is one shape, or a list of them, one for each argument, to be filled with normal values of `dtype`. A call
-    in `examples` is a tuple of arguments; a single call needs no list round it. `probes` are more calls, in
-    the same form, that the compiler does not see. The arguments are compared after each call too.
+    `shapes` and `examples` list calls, and a size that differs between the calls is dynamic. A call in
+    `shapes` is one shape, or a list of them, one for each argument, to be filled with normal values of
+    `dtype`. A call in `examples` is a tuple of arguments; a single call needs no list round it. `probes` are
+    more calls, in the same form, that the compiler does not see. The arguments are compared after each too.
     """
 
     def check(

@@ -15,6 +15,7 @@ from firebrick.errors import CompileError
 
 if TYPE_CHECKING:
     from firebrick.capture import Call
+    from firebrick.graph import Graph
 
 
 def compile(
@@ -39,14 +40,30 @@ def compile(
         raise CompileError("Compiling needs PyTorch. Install it with: pip install 'firebrick[torch]'")
     if precision not in ("float32", "half"):
         raise CompileError(f'`precision` is "float32" or "half", not {precision!r}.')
-    from firebrick.capture import capture, subject_of, undisturbed
+    from firebrick import capture, verify
 
-    with undisturbed():
-        progress("Capturing the model")
-        subject = subject_of(source, _calls(examples, kwargs))
-        graph = replace(capture(subject), precision=precision)
-        progress("Building machine code")
+    def build(graph: Graph) -> Model:
         return Model(graph, device=device or "cpu", threads=threads)
+
+    def attempt(subject: capture.Subject, oblivious: bool) -> Model:
+        progress("Capturing the model")
+        graph = replace(capture.capture(subject, oblivious=oblivious), precision=precision)
+        progress("Building machine code")
+        model = build(graph)
+        progress("Checking against PyTorch")
+        verify.check(subject, model, build)
+        return model.with_probe(verify.make_probe(subject, model))
+
+    with capture.undisturbed():
+        source = capture.opened(source)
+        model = capture.callable_of(source)
+        calls = capture.own_calls(source) if examples is None and kwargs is None else _calls(examples, kwargs)
+        subject = capture.subject_of(model, calls)
+        try:
+            return attempt(subject, oblivious=True)
+        except verify.Unfaithful:
+            # One trace usually serves sizes of 0 and 1 as well. Where it does not, they get their own.
+            return attempt(subject, oblivious=False)
 
 
 def _calls(examples: Any, kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None) -> list[Call]:
@@ -54,10 +71,6 @@ def _calls(examples: Any, kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]
     from firebrick.capture import Call
     from firebrick.capture.trees import map_leaves
 
-    if examples is None and kwargs is None:
-        raise CompileError(
-            "Give an example call, as in `compile(model, (x,))`, or an `Input` for each tensor."
-        )
     if isinstance(examples, list) and examples and all(isinstance(call, tuple) for call in examples):
         positional = examples
     else:

@@ -42,8 +42,8 @@ class Input:
         shapes = [least, most] if best is None else [least, best, most]
         if len(set(map(len, shapes))) > 1 or any(list(sizes) != sorted(sizes) for sizes in zip(*shapes)):
             raise CompileError(
-                "An Input's shapes must have one rank, and each size must grow or stay from min_shape through "
-                f"opt_shape to max_shape. These do not: {', '.join(map(str, shapes))}."
+                "An Input's shapes must have one rank, and each size must grow or stay from min_shape "
+                f"through opt_shape to max_shape. These do not: {', '.join(map(str, shapes))}."
             )
         vars(self).update(min_shape=least, opt_shape=best, max_shape=most, dtype=_dtype(dtype))
 

@@ -3,15 +3,18 @@ The user's own objects are only ever copied."""
 
 from firebrick.capture.calls import Call
 from firebrick.capture.coverage import cover
+from firebrick.capture.habits import check_habits
+from firebrick.capture.sources import callable_of, opened, own_calls
 from firebrick.capture.space import space_of
 from firebrick.capture.subject import Subject, subject_of, undisturbed
 from firebrick.capture.variants import assemble
 from firebrick.graph import Graph
 
-__all__ = ["Call", "Subject", "capture", "subject_of", "undisturbed"]
+__all__ = ["Call", "Subject", "callable_of", "capture", "opened", "own_calls", "subject_of", "undisturbed"]
 
 
 def capture(subject: Subject, *, oblivious: bool = True) -> Graph:
     """The model's graph. Unless `oblivious`, sizes of 0 and 1 are always traced by themselves."""
+    check_habits(subject)
     space = space_of(subject.calls.inputs)
     return assemble(subject, space, cover(subject, space, oblivious=oblivious))

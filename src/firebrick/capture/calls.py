@@ -17,6 +17,7 @@ from firebrick.errors import CompileError
 from firebrick.graph.signature import Fixed, InputSpec, Parameter, Span
 
 Inputs = tuple[torch.Tensor, ...]
+Shapes = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Calls:
 
     parameters: tuple[Parameter, ...]
     inputs: tuple[InputSpec, ...]
-    examples: tuple[Inputs, ...]
-    synthetic: bool
+    shapes: tuple[Shapes, ...]  # of every call, from the fewest elements to the most
+    examples: tuple[Inputs, ...]  # of the calls that are not synthetic
     template: Call
 
     def apply(self, target: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> Any:
@@ -63,7 +64,13 @@ def gather(target: Callable[..., Any], calls: Sequence[Call]) -> Calls:
         _spec(name, [example[i] for example in examples], typical[i] if typical else None)
         for i, (name, _) in enumerate(leaves)
     )
-    return Calls(parameters, inputs, examples, any(call.synthetic for call in calls), Call(*model))
+    shapes = sorted(dict.fromkeys(map(shapes_of, examples)), key=lambda each: sum(map(math.prod, each)))
+    real = tuple(example for call, example in zip(calls, examples) if not call.synthetic)
+    return Calls(parameters, inputs, tuple(shapes), real, Call(*model))
+
+
+def shapes_of(inputs: Inputs) -> Shapes:
+    return tuple(tuple(x.shape) for x in inputs)
 
 
 def _signature(target: Callable[..., Any]) -> inspect.Signature:

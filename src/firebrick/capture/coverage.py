@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from firebrick.capture import places
 from firebrick.capture.space import Point, Points, Space, evaluate
-from firebrick.capture.subject import Subject, first_accepted, plausible, rejected, shapes_of
+from firebrick.capture.subject import Subject, first_accepted, plausible, rejected
 from firebrick.capture.trace import Trace, trace
 from firebrick.errors import CompileError
 
@@ -25,7 +25,7 @@ MOST_TRACES = 64
 
 def cover(subject: Subject, space: Space, *, oblivious: bool) -> list[Trace]:
     """Traces that hold between them at every size that the model accepts, the most general first."""
-    examples = sorted({space.point(shapes_of(inputs)) for inputs in subject.calls.examples}, key=_size)
+    examples = sorted(map(space.point, subject.calls.shapes), key=_size)
     traces: list[Trace] = []
     refused: list[Point] = []
 

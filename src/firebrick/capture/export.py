@@ -15,13 +15,14 @@ import sympy
 import torch
 from torch.export import Dim, ExportedProgram
 from torch.fx import traceback as fx_traceback
-from torch.fx.experimental import _config as fx_config
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from firebrick.capture import places, recurrent, trees
+from firebrick.capture import patches, places, recurrent, trees
+from firebrick.capture.calls import Shapes
 from firebrick.capture.decompositions import decomposition_table
 from firebrick.capture.replica import holdings
-from firebrick.capture.subject import Shapes, Subject
+from firebrick.capture.subject import Subject
+from firebrick.capture.tensors import torch_dtype
 from firebrick.graph.signature import Fixed, Tree
 
 # torch.export patches global state while it runs.
@@ -42,7 +43,9 @@ class Findings:
 
 def export(subject: Subject, shapes: Shapes, *, oblivious: bool) -> tuple[ExportedProgram, Findings]:
     """Trace at these shapes. An `oblivious` trace does not assume that dynamic sizes are at least 2."""
-    inputs = [torch.empty(shape, dtype=x.dtype) for shape, x in zip(shapes, subject.calls.examples[0])]
+    inputs = [
+        torch.empty(shape, dtype=torch_dtype(x.dtype)) for shape, x in zip(shapes, subject.calls.inputs)
+    ]
     weights = [torch.empty(w.shape, dtype=w.dtype) for w in subject.weights.values()]
     dynamic = [
         {dim: Dim.AUTO for dim, span in enumerate(spec.spans) if span.low < span.high}
@@ -54,7 +57,7 @@ def export(subject: Subject, shapes: Shapes, *, oblivious: bool) -> tuple[Export
         def forward(self, inputs: list[torch.Tensor], weights: list[torch.Tensor]) -> list[Any]:
             return _run(subject, inputs, dict(zip(subject.weights, weights)), findings)
 
-    with _LOCK, _quiet(), fx_config.patch(backed_size_oblivious=oblivious):  # type: ignore[attr-defined]
+    with _LOCK, _quiet(), patches.symbolic_sizes(oblivious):
         program = torch.export.export(
             Flat(), (inputs, weights), dynamic_shapes=(dynamic, [None] * len(weights)), strict=False
         )
@@ -71,7 +74,7 @@ def _run(
                 findings.shape_env = size.node.shape_env
                 size.node.shape_env.constrain_symbol_range(size.node.expr, span.low, span.high)
     model = subject.replica(weights)
-    with fx_traceback.preserve_node_meta(), _Tracing():
+    with fx_traceback.preserve_node_meta(), _Tracing(), patches.symbolic_len():
         result = subject.calls.apply(model, inputs)
     leaves: list[tuple[str, Any]] = []
     findings.result = trees.flatten(result, "result", leaves, numbers=True)
@@ -87,11 +90,13 @@ def _run(
 
 
 class _Tracing(torch.overrides.TorchFunctionMode):
-    """Marks each node with the user's line, and keeps recurrent layers whole."""
+    """Marks each node with the user's line, guards squeezes, and keeps recurrent layers whole."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not torch.compiler.is_dynamo_compiling() and (place := places.running(sys._getframe(1))):
             fx_traceback.set_stack_trace(['  File "{}", line {}, in forward\n'.format(*place)])
+        if func in patches.SQUEEZES:
+            patches.settle_squeeze(*args, **(kwargs or {}))
         return recurrent.whole(func, args)(*args, **(kwargs or {}))
 
 

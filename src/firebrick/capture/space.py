@@ -1,4 +1,4 @@
-"""The sizes that a model may be called at: one symbol per dynamic dimension, evaluated at many points at once."""
+"""The sizes that a model may be called at, and size expressions evaluated at many of them at once."""
 
 from __future__ import annotations
 

@@ -12,12 +12,10 @@ import numpy as np
 import torch
 
 from firebrick.capture import places, trees
-from firebrick.capture.calls import Call, Calls, Inputs, gather
+from firebrick.capture.calls import Call, Calls, Inputs, Shapes, gather, shapes_of
 from firebrick.capture.replica import holdings, replicate
-from firebrick.capture.tensors import private
+from firebrick.capture.tensors import private, resized, torch_dtype
 from firebrick.errors import CompileError
-
-Shapes = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -29,10 +27,10 @@ class Subject:
     weights: Mapping[str, torch.Tensor]  # tied tensors appear once, under their first path
     names: Mapping[str, str]  # the weight at each path
 
-    def replica(self, weights: Mapping[str, torch.Tensor]) -> Callable[..., Any]:
-        """A copy of the model that holds these tensors in place of its own."""
+    def replica(self, values: Mapping[str, Any]) -> Callable[..., Any]:
+        """A copy of the model that holds these values, by weight name or path, in place of its own."""
         made: Callable[..., Any] = replicate(
-            self.model, lambda path, leaf: weights[self.names[path]] if path in self.names else leaf
+            self.model, lambda path, leaf: values.get(self.names.get(path, path), leaf)
         )
         return made
 
@@ -69,16 +67,23 @@ def undisturbed() -> Iterator[None]:
 class Eager:
     """A private copy of the model in eager PyTorch. Its state carries over from one call to the next."""
 
-    def __init__(self, subject: Subject, convert: Callable[[torch.Tensor], torch.Tensor] = private) -> None:
-        self.calls, self.convert = subject.calls, convert
-        self.model = subject.replica({name: _like(w, convert(w)) for name, w in subject.weights.items()})
+    def __init__(self, subject: Subject, values: Mapping[str, Any] | None = None) -> None:
+        self.subject = subject
+        held = {**subject.weights, **(values or {})}
+        self.model = subject.replica(
+            held | {n: _like(w, private(held[n])) for n, w in subject.weights.items()}
+        )
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        held = holdings(self.model)
+        return {n: held[n] if torch.is_tensor(held.get(n)) else w for n, w in self.subject.weights.items()}
 
     def __call__(self, inputs: Inputs) -> list[Any]:
         """The flat results, then the inputs as the call leaves them."""
-        copies = [self.convert(x) for x in inputs]
+        copies = [private(x) for x in inputs]
         leaves: list[tuple[str, Any]] = []
         with _Unfused():
-            trees.flatten(self.calls.apply(self.model, copies), "result", leaves, numbers=True)
+            trees.flatten(self.subject.calls.apply(self.model, copies), "result", leaves, numbers=True)
         return [private(x) if isinstance(x, torch.Tensor) else x for _, x in leaves] + copies
 
 
@@ -93,8 +98,8 @@ def _like(original: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
     return torch.nn.Parameter(tensor, False) if isinstance(original, torch.nn.Parameter) else tensor
 
 
-def shapes_of(inputs: Inputs) -> Shapes:
-    return tuple(tuple(x.shape) for x in inputs)
+def _elements(inputs: Inputs) -> int:
+    return sum(x.numel() for x in inputs)
 
 
 def synthetic(calls: Calls, shapes: Shapes) -> Iterator[Inputs]:
@@ -107,24 +112,15 @@ def synthetic(calls: Calls, shapes: Shapes) -> Iterator[Inputs]:
         return (torch.randn if signed else torch.rand)(shape, dtype=dtype, generator=generator)
 
     for style in ((True, 0, 1), (False, 1, 1), (False, 0, 0)):
-        yield tuple(made(shape, x.dtype, *style) for shape, x in zip(shapes, calls.examples[0]))
+        yield tuple(made(shape, torch_dtype(spec.dtype), *style) for shape, spec in zip(shapes, calls.inputs))
 
 
 def plausible(calls: Calls, shapes: Shapes) -> Iterator[Inputs]:
     """Inputs of these shapes to try in turn: an example's values repeated or cut, then synthetic ones."""
-    nearest = min(
-        calls.examples, key=lambda inputs: (shapes_of(inputs) != shapes, -sum(map(torch.numel, inputs)))
-    )
-    if not calls.synthetic and all(x.numel() or x.shape == shape for x, shape in zip(nearest, shapes)):
-        yield tuple(_resized(x, shape) for x, shape in zip(nearest, shapes))
+    if calls.examples:
+        exact = (inputs for inputs in calls.examples if shapes_of(inputs) == shapes)
+        yield tuple(map(resized, next(exact, max(calls.examples, key=_elements)), shapes))
     yield from synthetic(calls, shapes)
-
-
-def _resized(tensor: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
-    for dim, size in enumerate(shape):
-        if size != tensor.shape[dim]:
-            tensor = torch.cat([tensor] * (size // tensor.shape[dim] + 1), dim).narrow(dim, 0, size)
-    return tensor.contiguous()
 
 
 def first_accepted(subject: Subject, candidates: Iterator[Inputs]) -> tuple[Inputs, list[Any]] | Exception:

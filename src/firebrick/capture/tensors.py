@@ -19,12 +19,15 @@ def dtype_of(dtype: torch.dtype) -> DType:
     return DType[name]
 
 
+def torch_dtype(dtype: DType) -> torch.dtype:
+    found: torch.dtype = getattr(torch, dtype.name)
+    return found
+
+
 def private(tensor: torch.Tensor) -> torch.Tensor:
     """A contiguous copy on the CPU that shares nothing with the original."""
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized or tensor.is_meta:
-        raise CompileError(
-            "Sparse, nested, quantized and meta tensors are not supported. Use dense tensors that hold values."
-        )
+        raise CompileError("Sparse, nested, quantized and meta tensors are not supported. Use dense tensors.")
     return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
 
 
@@ -42,3 +45,13 @@ def to_tensor(array: NDArray[Any]) -> torch.Tensor:
     raw = tensor.reshape(-1).view(torch.uint8).numpy()
     np.copyto(raw.view(DType[array.dtype.name].numpy).reshape(array.shape), array)
     return tensor
+
+
+def resized(tensor: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    """The tensor, repeated or cut along each dimension."""
+    if not tensor.numel():
+        return tensor.new_zeros(shape)
+    for dim, size in enumerate(shape):
+        if size != tensor.shape[dim]:
+            tensor = torch.cat([tensor] * (size // max(tensor.shape[dim], 1) + 1), dim).narrow(dim, 0, size)
+    return tensor.contiguous()

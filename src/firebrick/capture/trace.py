@@ -133,11 +133,14 @@ def _guards(
 ) -> Iterator[tuple[Size, str]]:
     if not oblivious:
         yield from ((sizes.nonnegative(symbol - 2), "") for symbol, size in traced.items() if size >= 2)
-    for guard in findings.shape_env.guards if findings.shape_env else ():
-        place = places.of_guard(guard)
+    if findings.shape_env is None:
+        return
+    conditions = [(guard.expr, places.of_guard(guard)) for guard in findings.shape_env.guards]
+    conditions += [(check.expr, "") for check in findings.shape_env.deferred_runtime_asserts.get(None, ())]  # type: ignore[call-overload]
+    for condition, place in conditions:
         try:
-            yield size_of(guard.expr, symbols), place
+            yield size_of(condition, symbols), place
         except Inexpressible:
             # The sizes that were traced certainly meet it.
-            involved = [symbols[theirs] for theirs in guard.expr.free_symbols if theirs in symbols]
+            involved = [symbols[theirs] for theirs in condition.free_symbols if theirs in symbols]
             yield from ((sizes.equal(own, traced[own]), place) for own in traced if own in involved)

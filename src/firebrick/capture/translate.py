@@ -18,6 +18,7 @@ from firebrick.capture.symbols import Inexpressible, number_of, size_of
 from firebrick.capture.tensors import dtype_of
 from firebrick.errors import CompileError
 from firebrick.graph import Argument, Block, Node, Ref, Size, TensorType
+from firebrick.graph.nodes import flattened
 from firebrick.graph.reals import Number
 
 _PLACEMENT = {"device", "layout", "memory_format", "pin_memory", "non_blocking"}
@@ -154,21 +155,21 @@ def _argument(value: Any) -> Argument:
     raise CompileError(f"an operator's argument cannot be a {type(value).__name__}. Leave that argument out.")
 
 
-def references(argument: Argument) -> Iterator[str]:
-    """The names that an argument reads. Blocks read only their parameters."""
-    if isinstance(argument, Ref):
-        yield argument.name
-    elif isinstance(argument, tuple):
-        for item in argument:
-            yield from references(item)
+def references(arguments: Iterable[Argument]) -> set[str]:
+    """The names that these arguments read. Torch's blocks read only their own parameters."""
+    return {argument.name for argument in flattened(arguments) if isinstance(argument, Ref)}
+
+
+def _asserts(node: Node) -> bool:
+    return any(inner.op.startswith(_ASSERTIONS) for inner in Block((), (node,), ()).walk())
 
 
 def pruned(block: Block) -> Block:
     """The block without the nodes that neither its results nor an assertion depend on."""
-    needed = set(references(block.results))
+    needed = references(block.results)
     kept: list[Node] = []
     for node in reversed(block.nodes):
-        if node.op.startswith(_ASSERTIONS) or not needed.isdisjoint(node.results):
-            needed.update(references(tuple(node.arguments.values())))
+        if not needed.isdisjoint(node.results) or _asserts(node):
+            needed.update(references(node.arguments.values()))
             kept.append(node)
     return replace(block, nodes=tuple(reversed(kept)))

@@ -30,8 +30,8 @@ def flatten(value: Any, name: str, leaves: list[tuple[str, Any]], *, numbers: bo
     opened = _open(value)
     if opened is None:
         raise CompileError(
-            f"`{name}` is a {type(value).__name__}, which a compiled model cannot take or return. Use tensors, "
-            "numbers, strings and None, in tuples, lists, dicts, named tuples or dataclasses."
+            f"`{name}` is a {type(value).__name__}, which a compiled model cannot take or return. Use "
+            "tensors, numbers, strings and None, in tuples, lists, dicts, named tuples or dataclasses."
         )
     kind, items = opened
     trees = tuple(

@@ -16,6 +16,7 @@ from firebrick.capture.translate import Names, pruned, references
 from firebrick.errors import CompileError
 from firebrick.graph import Argument, Block, Graph, Node, Ref, Signature, Size, Symbol, Variant, sizes
 from firebrick.graph.terms import substitute
+from firebrick.ops.registry import OPERATORS
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def assemble(subject: Subject, space: Space, traces: Sequence[Trace]) -> Graph:
 
 
 def _reads(block: Block) -> set[str]:
-    return set(references((*(a for node in block.nodes for a in node.arguments.values()), *block.results)))
+    return references((*(a for node in block.nodes for a in node.arguments.values()), *block.results))
 
 
 def _state(subject: Subject, traces: Sequence[Trace]) -> list[str]:
@@ -105,9 +106,15 @@ def _meaning(draft: _Draft, ties: Mapping[Symbol, Size]) -> object:
         nodes = [node for node in block.nodes if draft.trace.numbers.keys().isdisjoint(node.results)]
         defined = [*block.parameters, *(name for node in nodes for name in node.results)]
         values.update({name: f"#{position}" for position, name in enumerate(defined)})
-        return [(node.op, meaning(tuple(node.arguments.values()))) for node in nodes], meaning(block.results)
+        calls = [(node.op, meaning(tuple(node.arguments.values())), _recorded(node, ties)) for node in nodes]
+        return calls, meaning(block.results)
 
     return of_block(draft.body)
+
+
+def _recorded(node: Node, ties: Mapping[Symbol, Size]) -> object:
+    """The result sizes of a node that has no lowering, which it will be held to."""
+    return node.op in OPERATORS or [substitute(size, ties) for kind in node.types for size in kind.shape]
 
 
 def _variant(space: Space, draft: _Draft) -> Variant:

@@ -1,0 +1,69 @@
+"""The calls to compare: the examples, and the ends and the inside of each variant's range."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from firebrick.capture.calls import Inputs, Shapes, shapes_of
+from firebrick.capture.space import evaluate, spread
+from firebrick.capture.subject import Subject, first_accepted, plausible, rejected, synthetic
+from firebrick.graph import Graph, Symbol, Variant
+from firebrick.graph.terms import substitute
+
+
+def trials(subject: Subject, graph: Graph) -> Iterator[tuple[Inputs, list[Any]]]:
+    """Inputs with eager's outcome, smallest first, as a miss is quickest to explain there."""
+    calls = subject.calls
+    everywhere = dict.fromkeys([*calls.shapes, *(s for variant in graph.variants for s in _shapes(variant))])
+    for shapes in sorted(everywhere, key=lambda each: sum(map(math.prod, each))):
+        examples = [iter([inputs]) for inputs in calls.examples if shapes_of(inputs) == shapes]
+        for candidates in examples or [plausible(calls, shapes)]:
+            outcome = first_accepted(subject, candidates)
+            if not isinstance(outcome, Exception):
+                yield outcome
+            elif shapes in calls.shapes:
+                raise rejected(shapes, outcome) from outcome
+        # Examples are often all zeros, which would hide most faults.
+        if examples and shapes == calls.shapes[0]:
+            outcome = first_accepted(subject, synthetic(calls, shapes))
+            if not isinstance(outcome, Exception):
+                yield outcome
+
+
+def _symbols(variant: Variant) -> list[Symbol]:
+    return list(dict.fromkeys(d for shape in variant.shapes for d in shape if isinstance(d, Symbol)))
+
+
+def _shapes(variant: Variant) -> Iterator[Shapes]:
+    symbols = _symbols(variant)
+    points = spread(symbols)
+    for guard in variant.guards:
+        points = points[evaluate(guard, dict(zip(symbols, points.T))) != 0]
+    inside = [s.typical | 1 for s in symbols]  # odd sizes leave remainders in every tiling
+    wanted = [[s.low for s in symbols], [s.high for s in symbols], inside]
+    # Traces are most often wrong at sizes of 0 and 1, so each dimension is tried at them by itself.
+    wanted += [
+        [*inside[:i], size, *inside[i + 1 :]] for i, s in enumerate(symbols) for size in range(s.low, 2)
+    ]
+    for target in wanted if len(points) else ():
+        nearest = points[np.abs(points - np.array(target)).sum(axis=1).argmin()]
+        sizes = dict(zip(symbols, nearest.tolist()))
+        yield tuple(tuple(substitute(size, sizes) for size in shape) for shape in variant.shapes)
+
+
+def variant_for(graph: Graph, shapes: Shapes) -> Variant | None:
+    """The variant that a call of these shapes runs."""
+    for variant in graph.variants:
+        pairs = [pair for own, shape in zip(variant.shapes, shapes) for pair in zip(own, shape)]
+        sizes = {own: size for own, size in pairs if isinstance(own, Symbol)}
+        if (
+            all(symbol.low <= size <= symbol.high for symbol, size in sizes.items())
+            and all(substitute(own, sizes) == size for own, size in pairs)
+            and all(substitute(guard, sizes) for guard in variant.guards)
+        ):
+            return variant
+    return None
