@@ -74,20 +74,15 @@ def conform(x: Tensor, shape: Sequence[Size]) -> Tensor:
     return x if x.shape == tuple(shape) else compute(shape, lambda at: x[at])
 
 
-def _stretches(extent: Size, target: Size) -> Size:
-    """The condition under which a dimension is repeated to meet another.
-
-    Sizes that agree in a typical call are nearly always one size spelled in two ways. Those are required to
-    agree in every call, which keeps their strides constant.
-    """
-    single = sizes.equal(extent, 1)
-    return single if sizes.holds(single) or sizes.typical(extent) != sizes.typical(target) else 0
-
-
 def _broadcast_size(a: Size, b: Size) -> Size:
-    if sizes.holds(sizes.equal(a, 1)) or (isinstance(b, int) and b != 1):
+    if a == b or b == 1:
+        return a
+    if sizes.holds(sizes.equal(a, 1)) or isinstance(b, int):
         return b
-    return sizes.select(_stretches(a, b), b, a) if b != 1 else a
+    a_stretches, b_stretches = sizes.equal(a, 1), sizes.equal(b, 1)
+    if a_stretches == 0 or b_stretches == 0:
+        return a if a_stretches == 0 else b
+    return sizes.maximum(a, b) if sizes.holds((a > 0) * (b > 0)) else sizes.select(a_stretches, b, a)
 
 
 def broadcast_shape(*shapes: Sequence[Size]) -> Shape:
@@ -106,7 +101,7 @@ def broadcast(x: Tensor, shape: Sequence[Size]) -> Callable[[Shape], Expr]:
     require(extra >= 0, message)
     steps = []
     for extent, target in zip(x.shape, shape[extra:]):
-        stretched = _stretches(extent, target)
-        require(either(stretched, sizes.equal(extent, target)), message)
-        steps.append(1 - stretched)
+        agrees, single = sizes.equal(extent, target), sizes.equal(extent, 1)
+        require(either(agrees, single), message)
+        steps.append(1 if sizes.holds(agrees) else 1 - single)
     return lambda at: x[[i * step for i, step in zip(at[extra:], steps)]]
