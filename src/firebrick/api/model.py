@@ -57,7 +57,8 @@ class Model:
 
     @property
     def threads(self) -> int:
-        return min(self._threads or usable_cores(), usable_cores())
+        cores = usable_cores()
+        return min(self._threads or cores, cores)
 
     @property
     def fallbacks(self) -> tuple[str, ...]:

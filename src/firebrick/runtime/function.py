@@ -109,7 +109,7 @@ def load_functions(
     spares = np.full(SPARE_BLOCKS, None, object)
     functions = []
     for manifest in manifests:
-        used = [np.require(weights[name], requirements="CA") for name in manifest.weights]
+        used = [np.require(weights[name], requirements=["C", "A"]) for name in manifest.weights]
         addresses = np.array([address(weight) for weight in used], np.int64)
         slots = np.array([_slot(*kind) for kind in (*manifest.parameters, *manifest.results)], SLOT)
         constants = _aligned(manifest.constant_bytes)

@@ -132,8 +132,8 @@ def _make_results(module: Module, this: Call, any_tensor: Value) -> Value:
     def body(process: Value, slot: Value, shape: Pointer, data: Pointer, as_tensor: Value) -> Value:
         return make_result(Record(process, PROCESS), Record(slot, SLOT), shape, data, as_tensor)
 
-    parameters = [WORD, WORD, PointerTo(WORD), PointerTo(WORD), DType.bool]
-    make = module.define("make", parameters, body, WORD, inline=True)
+    array = PointerTo(WORD)
+    make = module.define("make", [WORD, WORD, array, array, DType.bool], body, WORD, inline=True)
     entry, bare = this.entry, this.entry["bare"].ne(0)
     result, shape_at = Variable(0), Variable(Need.SHAPES)
     with when(~bare):
