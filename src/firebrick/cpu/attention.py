@@ -15,11 +15,11 @@ from firebrick.cpu.nest import write_stores
 from firebrick.cpu.scope import Scope
 from firebrick.cpu.site import Array, CpuRoutine, Site, fill
 from firebrick.cpu.sliding import part
-from firebrick.cpu.tile import Tile, Walk, choose_tile, heights, multiply_tile, outline, with_fitting_tile
+from firebrick.cpu.tile import Tile, Walk, choose_tile, heights, multiply_fitting, widths
 from firebrick.graph import Axis, DType, Shape, Size, sizes
 from firebrick.lang import Variable, elementwise
 from firebrick.plan import Store
-from firebrick.tensor import Expr, Tensor, as_expr, choose, where
+from firebrick.tensor import Tensor, as_expr, choose, where
 from firebrick.tensor.forms import Attention
 
 
@@ -82,18 +82,11 @@ class FusedAttention(CpuRoutine):
         walk = Walk(((self.key.shape[-1], 1),), keys.strides[0], tile.columns, tile.columns)
         with outer.over(sizes.ceildiv(seen, tile.rows)) as (scope, number):
             at = (number * tile.rows,)
-            height = part(scope, seen, at[0], tile.rows)
-            _multiply(
-                site,
-                scope,
-                tile,
-                walk,
-                heights(tile, [seen]),
-                height,
-                rows,
-                keys[at],
-                queries[()],
-                scores[at],
+            shape = part(scope, seen, at[0], tile.rows), rows
+            operands = [*map(scope.address, (keys[at], queries[()], scores[at]))]
+            every_width = range(tile.vectors, 0, -1)
+            multiply_fitting(
+                site.module, scope, tile, walk, heights(tile, [seen]), every_width, shape, operands
             )
 
     def _mask(self, site: Site, scope: Scope, scores: Array, corner: Shape, seen: Size, rows: Size) -> None:
@@ -124,60 +117,14 @@ class FusedAttention(CpuRoutine):
         walk = Walk(((seen, width),), 1, values.strides[0], tile.columns)
         options = heights(tile, [sizes.minimum(length, width), length % width])
         tiles = (sizes.ceildiv(features, tile.columns), sizes.ceildiv(rows, tile.rows))
-        with outer.over(sizes.product(tiles)) as (scope, number):
-            panel, across = scope.unflatten(number, tiles)
+        with outer.over_all(tiles) as (scope, (panel, across)):
             top, left = across * tile.rows, panel * tile.columns
-            row, column = (
-                Axis(part(scope, rows, top, tile.rows)),
-                Axis(part(scope, features, left, tile.columns)),
-            )
-            _multiply(
-                site,
-                scope,
-                tile,
-                walk,
-                options,
-                row.extent,
-                column.extent,
-                weights[0, top],
-                values[0, left],
-                sums[()],
-            )
+            shape = part(scope, rows, top, tile.rows), part(scope, features, left, tile.columns)
+            operands = [*map(scope.address, (weights[0, top], values[0, left], sums[()]))]
+            multiply_fitting(site.module, scope, tile, walk, options, widths(tile, features), shape, operands)
+            row, column = map(Axis, shape)
             index = (*corner[:-1], corner[-1] + top + row, left + column)
             site.finish(scope, (row, column), index, sums[row, column] * scales[(top + row,)])
-
-
-def _multiply(
-    site: Site,
-    scope: Scope,
-    tile: Tile,
-    walk: Walk,
-    options: list[int],
-    rows: Size,
-    columns: Size,
-    *operands: Expr,
-) -> None:
-    left, right, sums = map(scope.address, operands)
-    with_fitting_tile(
-        scope,
-        tile,
-        options,
-        rows,
-        columns,
-        tile.lanes,
-        lambda inside, fitted: outline(
-            site.module,
-            inside,
-            multiply_tile,
-            fitted,
-            walk,
-            left,
-            right,
-            sums,
-            right.cast(DType.uint8),
-            lang.integer(0),
-        ),
-    )
 
 
 def _softmax(outer: Scope, scores: Array, scales: Array, seen: Size, rows: Size, lanes: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from firebrick import lang
 from firebrick.cpu.direct import Direct, direct_block
 from firebrick.cpu.machine import INDEPENDENT_SUMS, Machine
 from firebrick.cpu.sliding import Problem, Task, pack_panels
-from firebrick.cpu.tile import Multiply, Tile, Walk
+from firebrick.cpu.tile import Tile, Walk
 from firebrick.graph import Size, sizes
 from firebrick.lang import Pointer, Value, Variable
 
@@ -26,7 +27,7 @@ class Depthwise(Direct):
         return False
 
     @property
-    def multiply(self) -> Multiply:
+    def multiply(self) -> Callable[..., None]:
         return _multiply_lanes
 
     def first_channel(self, task: Task) -> Size:

@@ -11,16 +11,7 @@ from firebrick.cpu.machine import LEVEL1_BYTES, Machine
 from firebrick.cpu.scope import Scope
 from firebrick.cpu.site import Array, Site
 from firebrick.cpu.sliding import Problem, Sliding, Task, choose_block, pack_panels, part
-from firebrick.cpu.tile import (
-    Multiply,
-    Tile,
-    Walk,
-    choose_tile,
-    heights,
-    multiply_tile,
-    outline,
-    with_fitting_tile,
-)
+from firebrick.cpu.tile import Tile, Walk, choose_tile, heights, multiply_fitting, multiply_tile, widths
 from firebrick.graph import Axis, DType, Shape, Size, sizes
 from firebrick.tensor import Tensor
 
@@ -39,22 +30,26 @@ class Direct(Sliding):
         return few and self.tile.pack == 1 and any(window.taps > 1 for window in self.problem.windows)
 
     @property
-    def multiply(self) -> Multiply:
+    def multiply(self) -> Callable[..., None]:
         return multiply_tile
 
     def first_channel(self, task: Task) -> Size:
         return 0
 
-    def walk(self, band: Array, sums: Array, prefetches: int = 0, row_step: int = 1) -> Walk:
+    def walk(self, band: Array, sums: Array, prefetches: int = 0) -> Walk:
         *pitches, channel = band.strides
         windows, tile = self.problem.windows, self.tile
         loops = [(window.taps, window.dilation * pitch) for window, pitch in zip(windows, pitches)]
         loops.append((self.problem.channels // tile.pack, channel * tile.pack))
-        left_row = row_step * windows[-1].stride * pitches[-1]
+        left_row = windows[-1].stride * pitches[-1]
         return Walk(tuple(loops), left_row, tile.columns * tile.pack, sums.strides[-2], prefetches)
 
-    def panel(self, site: Site, task: Task, panels: Tensor) -> lang.Pointer:
-        return task.scope.address(site.operand(panels, (task.group, task.panel, *[0] * (panels.rank - 2))))
+    @property
+    def widths(self) -> list[int]:
+        return widths(self.tile, self.problem.columns)
+
+    def panel(self, site: Site, scope: Scope, panels: Tensor, at: Shape) -> lang.Pointer:
+        return scope.address(site.operand(panels, (*at, *[0] * (panels.rank - len(at)))))
 
     def begin(self, site: Site, band: Array) -> tuple[Callable[[Task], None], Callable[[Task], None]]:
         tile, problem = self.tile, self.problem
@@ -65,28 +60,22 @@ class Direct(Sliding):
 
         def multiply(task: Task) -> None:
             tiles = (*task.counts[:-1], sizes.ceildiv(task.counts[-1], tile.rows))
-            panel = self.panel(site, task, self.panels)
+            panel = self.panel(site, task.scope, self.panels, (task.group, task.panel))
             ahead = Lookahead(task.scope, panel, walk, sizes.product(tiles))
-            with task.scope.over(sizes.product(tiles)) as (scope, number):
-                *outer, across = scope.unflatten(number, tiles)
+            with task.scope.over_all(tiles) as (scope, (*outer, across)):
+                number = sizes.flatten((*outer, across), tiles)
                 at = (*outer, across * tile.rows)
                 rows = part(scope, task.counts[-1], at[-1], tile.rows)
                 left = band[(*(i * w.stride for i, w in zip(at, problem.windows)), self.first_channel(task))]
                 operands = (scope.address(left), panel, scope.address(sums[()]), *ahead.share(scope, number))
-                with_fitting_tile(
-                    scope,
-                    tile,
-                    options,
-                    rows,
-                    task.columns,
-                    problem.columns % tile.columns,
-                    lambda inside, fitted: outline(
-                        site.module, inside, self.multiply, fitted, walk, *operands
-                    ),
+                shape = rows, task.columns
+                multiply_fitting(
+                    site.module, scope, tile, walk, options, self.widths, shape, operands, self.multiply
                 )
-                row = Axis(rows, "row")
+                row, column = Axis(rows), Axis(task.columns)
+                # Columns outermost, so that what the epilogue reads per column is loaded once.
                 self.finish(
-                    site, scope, task, [row], (*outer, at[-1] + row), lambda column: sums[row, column]
+                    site, scope, task, (column, row), (*outer, at[-1] + row, column), sums[row, column]
                 )
 
         return lambda task: None, multiply

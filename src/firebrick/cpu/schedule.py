@@ -8,6 +8,7 @@ from firebrick.cpu.attention import attention
 from firebrick.cpu.depthwise import depthwise
 from firebrick.cpu.direct import direct
 from firebrick.cpu.machine import Machine
+from firebrick.cpu.methods import convolution
 from firebrick.cpu.sequential import Scanning, Scattering, Sorting
 from firebrick.cpu.sliding import Problem, Sliding, Window
 from firebrick.graph import Shape, sizes
@@ -96,7 +97,7 @@ def _convolution(machine: Machine, shape: Shape, form: Convolution) -> Tensor:
             (groups, 1, *taps, channels, columns),
             lambda at: weights[(at[0] * columns + at[-1], at[-2], *at[2:-2])],
         )
-        result = _result(direct(machine, Problem(pixels, filters, windows, outputs)))
+        result = _result(convolution(machine, Problem(pixels, filters, windows, outputs)))
     return compute(shape, lambda at: result[(at[0], *at[2:], at[1] // columns, at[1] % columns)])
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from firebrick import lang
 from firebrick.cpu.machine import Machine
@@ -73,6 +73,16 @@ class Scope(lang.Sizes):
             yield scope, axis
 
     @contextmanager
+    def over_all(self, shape: Sequence[Size]) -> Iterator[tuple[Scope, Shape]]:
+        """Nested loops over every index of the shape."""
+        scope, index = self, []
+        with ExitStack() as loops:
+            for extent in shape:
+                scope, i = loops.enter_context(scope.over(extent))
+                index.append(i)
+            yield scope.child(), tuple(index)
+
+    @contextmanager
     def given(self, condition: Size) -> Iterator[Scope]:
         """A block that runs if the condition holds."""
         if sizes.holds(condition):
@@ -113,6 +123,10 @@ class Scope(lang.Sizes):
                 return self.size(args[0]) if isinstance(args[0], Sym) else self.real(args[0])
             case "read":
                 return self._load(*args)
+            case "checked":
+                for index in args[1:]:
+                    self.size(index)
+                return self.value(args[0])
             case "cast":
                 return elementwise.cast(self.value(args[0]), dtype)
             case "bitcast":

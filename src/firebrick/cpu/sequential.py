@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -56,11 +55,7 @@ class Scattering(Sequential):
         result = _result(site)
         fill(site.scope, result, site.shape, lambda at: site.operand(self.base, at))
         elements, limit = site.scope.memory[result.buffer], site.scope.size(self.base.numel)
-        with ExitStack() as loops:
-            scope, at = site.scope, []
-            for extent in self.values.shape:
-                scope, i = loops.enter_context(scope.over(extent))
-                at.append(i)
+        with site.scope.over_all(self.values.shape) as (scope, at):
             position = scope.value(site.operand(self.positions, at))
             value = scope.value(site.operand(self.values, at))
             with lang.when(position.to(DType.uint64) < limit.to(DType.uint64)):

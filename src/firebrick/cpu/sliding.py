@@ -158,22 +158,11 @@ class Sliding(CpuRoutine):
         return window.padding != 0 or not sizes.holds(window.reach(outputs) <= self.image.shape[dimension])
 
     def finish(
-        self,
-        site: Site,
-        scope: Scope,
-        task: Task,
-        axes: Sequence[Axis],
-        at: Shape,
-        sums: Callable[[Axis], Expr],
+        self, site: Site, scope: Scope, task: Task, axes: Sequence[Axis], at: Shape, value: Expr
     ) -> None:
-        """Run the epilogue on this panel's columns, for the outputs `at` in the block."""
-        column = Axis(task.columns, "column")
-        index = (
-            *(a + b for a, b in zip(task.corner, at)),
-            task.group,
-            task.panel * self.tile.columns + column,
-        )
-        site.finish(scope, (column, *axes), index, sums(column))
+        """Run the epilogue over these axes. `at` is a place in the block, and then a column of the panel."""
+        outputs = (start + i for start, i in zip(task.corner, at))
+        site.finish(scope, axes, (*outputs, task.group, task.panel * self.tile.columns + at[-1]), value)
 
 
 def part(scope: Scope, extent: Size, start: Size, most: int) -> Size:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from operator import add
+from typing import Any
 
 from firebrick import lang
 from firebrick.cpu import machine as limits
@@ -56,8 +57,8 @@ def multiply_tile(
     left: Pointer,
     right: Pointer,
     sums: Pointer,
-    ahead: Pointer,
-    pace: Value,
+    ahead: Pointer | None = None,
+    pace: Value | int = 0,
 ) -> None:
     """A tile of the product, kept in registers for the whole depth. Meanwhile, fetch `pace` bytes a step."""
     zero = lang.const(0, sums.dtype, tile.lanes)
@@ -75,6 +76,7 @@ def multiply_tile(
             for total, column in zip(row, columns):
                 total.set(lang.fma(spread, column, total.get()))
         for line in range(walk.prefetches):
+            assert ahead
             (ahead + ahead_at.get() + line * lang.CACHE_LINE).prefetch(2)
         right_at.set(right_at.get() + right_step)
         ahead_at.set(ahead_at.get() + pace)
@@ -124,26 +126,37 @@ def _write_loops(
             step(at + i * pitch, 0)
 
 
-Multiply = Callable[..., None]
-
-
-def outline(
-    module: lang.Module, scope: Scope, multiply: Multiply, tile: Tile, walk: Walk, *operands: Pointer | Value
+def multiply_fitting(
+    module: lang.Module,
+    scope: Scope,
+    tile: Tile,
+    walk: Walk,
+    heights: Sequence[int],
+    widths: Sequence[int],
+    shape: tuple[Size, Size],
+    operands: Sequence[Pointer | Value],
+    multiply: Callable[..., None] = multiply_tile,
 ) -> None:
-    """Call `multiply` as a function of its own: it gets every register, and layers of one shape share it."""
+    """Multiply with the least of these heights and widths, given in falling order, that covers the shape.
+
+    Each is a function of its own: it gets every register, and layers of one shape share it.
+    """
     parts = (*(size for loop in walk.loops for size in loop), walk.left_row, walk.right_step, walk.sums_row)
     symbols = sorted(frozenset().union(*map(sizes.symbols, parts)), key=lambda symbol: symbol.serial)
+    arguments = [*map(scope.size, symbols), *operands]
+    types = [PointerTo(x.dtype) if isinstance(x, Pointer) else x.dtype for x in arguments]
 
-    def body(*arguments: Pointer | Value) -> None:
-        values = arguments[len(operands) :]
-        known = lang.Sizes(
-            {symbol: value for symbol, value in zip(symbols, values) if isinstance(value, Value)}
-        )
-        multiply(known, tile, walk, *arguments[: len(operands)])
+    def body(fitted: Tile, *given: Any) -> None:
+        multiply(lang.Sizes(dict(zip(symbols, given))), fitted, walk, *given[len(symbols) :])
 
-    types = [PointerTo(x.dtype) if isinstance(x, Pointer) else x.dtype for x in operands]
-    callee = module.define(f"tile_{tile}", [*types, *(DType.int64 for _ in symbols)], body)
-    callee(*operands, *map(scope.size, symbols))
+    rows, vectors = shape[0], sizes.ceildiv(shape[1] * tile.pack, tile.lanes)
+    for height, shorter in zip(heights, [*heights[1:], 0]):
+        for width, narrower in zip(widths, [*widths[1:], 0]):
+            fits = (shorter < rows) * (rows <= height) * (narrower < vectors) * (vectors <= width)
+            if fits != 0:
+                fitted = replace(tile, rows=height, vectors=width)
+                with scope.given(fits):
+                    module.define(f"tile_{fitted}", types, functools.partial(body, fitted))(*arguments)
 
 
 def heights(tile: Tile, counts: Sequence[Size]) -> list[int]:
@@ -155,29 +168,13 @@ def heights(tile: Tile, counts: Sequence[Size]) -> list[int]:
     return sorted(needed or {1}, reverse=True)
 
 
-def with_fitting_tile(
-    scope: Scope,
-    tile: Tile,
-    options: Sequence[int],
-    rows: Size,
-    columns: Size,
-    last_columns: Size,
-    write: Callable[[Scope, Tile], None],
-) -> None:
-    """Call `write` with the smallest tile that covers so many rows and columns."""
-    narrow = sizes.ceildiv(last_columns * tile.pack, tile.lanes)
-    widths = sorted(
-        {tile.vectors, narrow if isinstance(narrow, int) and narrow else tile.vectors}, reverse=True
-    )
-    vectors = sizes.ceildiv(columns * tile.pack, tile.lanes)
-    for height, shorter in zip(options, [*options[1:], 0]):
-        for width, narrower in zip(widths, [*widths[1:], 0]):
-            fits = (shorter < rows) * (rows <= height) * (narrower < vectors) * (vectors <= width)
-            if fits != 0:
-                with scope.given(fits) as inside:
-                    write(inside, replace(tile, rows=height, vectors=width))
+def widths(tile: Tile, columns: Size) -> list[int]:
+    """The counts of vectors to write, widest first, for so many columns cut into panels."""
+    last = sizes.ceildiv(columns % tile.columns * tile.pack, tile.lanes)
+    return [tile.vectors, last] if isinstance(last, int) and 0 < last < tile.vectors else [tile.vectors]
 
 
+@functools.lru_cache(maxsize=1024)
 def choose_tile(
     machine: Machine, dtype: DType, rows: Size, columns: Size, depth: Size, packable: Size = 1
 ) -> Tile:

@@ -13,7 +13,7 @@ from firebrick.tensor import Expr, Tensor
 FUNCTION_COST = 16
 FOLD_COST = 10
 _COSTS = {
-    **dict.fromkeys(("constant", "reduce"), 0),
+    **dict.fromkeys(("constant", "checked", "reduce"), 0),
     **dict.fromkeys(
         ("read", "size", "cast", "bitcast", "where", "add", "sub", "mul", "fma", "neg", "abs"), 1
     ),

@@ -15,7 +15,7 @@ from firebrick.graph import sizes
 from firebrick.graph.dtypes import DType
 from firebrick.graph.reals import Real
 from firebrick.graph.sizes import Axis, Shape, Size, Sym
-from firebrick.graph.terms import Term, intern
+from firebrick.graph.terms import Term, intern, walk
 
 if TYPE_CHECKING:
     from firebrick.tensor.forms import Tensor
@@ -27,7 +27,7 @@ COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 
 
 class Expr(Term):
-    """`op` is `constant`, `size`, `read`, `cast`, `bitcast`, `where`, `choose`, `reduce`, or one for `apply`."""
+    """`op` names one of the functions below, or an elementwise operation for `apply`."""
 
     __slots__ = ("dtype",)
 
@@ -187,7 +187,10 @@ def choose(condition: Size, then: Operand, otherwise: Operand) -> Expr:
 
 def read(tensor: Tensor, index: Sequence[Size]) -> Expr:
     assert len(index) == len(tensor.shape), f"{len(index)} indices for the shape {tensor.shape}"
-    return _make("read", tensor.dtype, tensor, *(0 if n == 1 else i for i, n in zip(index, tensor.shape)))
+    element = _make("read", tensor.dtype, tensor, *(0 if n == 1 else i for i, n in zip(index, tensor.shape)))
+    # An index from data is checked even where the element turns out not to depend on it.
+    lookups = [term for term in walk(*index, prune="lookup") if term.op == "lookup"]
+    return _make("checked", tensor.dtype, element, *lookups) if lookups else element
 
 
 def lookup(value: Expr, extent: Size, message: str) -> Size:

@@ -1,0 +1,139 @@
+"""Chooses between direct convolution and Winograd's, and the latter's tiles, by operations and bytes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from firebrick.cpu import machine as limits
+from firebrick.cpu.direct import Direct, direct
+from firebrick.cpu.machine import Machine
+from firebrick.cpu.sliding import Problem, choose_block
+from firebrick.cpu.tile import Tile, choose_tile, cycles
+from firebrick.cpu.toom_cook import algorithms
+from firebrick.cpu.winograd import Tiling, winograd
+from firebrick.graph import DType, Shape, sizes
+from firebrick.tensor import Tensor
+from firebrick.tensor.forms import Given, Map
+
+# The error grows quickly with the points, and multiplies over dimensions. These keep it near 1e-5.
+MOST_POINTS = {1: 8, 2: 6}
+# With fewer channels, a pixel's largest says too little about whether a band is safe.
+LEAST_CHANNELS = 8
+# Cycles for each vector that a transform writes, per dimension, and for each that is staged or checked.
+TRANSFORM_CYCLES = 1.5
+STAGING_CYCLES = 2
+
+
+def convolution(machine: Machine, problem: Problem) -> Direct:
+    plain = direct(machine, problem)
+    outputs = [max(sizes.typical(extent), 1) for extent in problem.outputs]
+    columns, depth = sizes.high(problem.columns), sizes.high(problem.depth)
+    arithmetic = math.prod(outputs[:-1]) * cycles(machine, plain.tile, outputs[-1], columns, depth)
+    least = _overlapped(arithmetic, 4 * columns * depth / limits.MEMORY_BYTES_PER_CYCLE)
+    best = None
+    for tiling in _tilings(problem):
+        for block in _blocks(machine, tiling):
+            rows = sizes.product(tiling.tiles(block))
+            tile = choose_tile(
+                machine, DType.float32, rows, columns, tiling.sections * problem.channels, problem.channels
+            )
+            cost = _cycles(machine, tiling, tile, block, outputs)
+            if cost < least:
+                least, best = cost, (tiling, tile, block)
+    return winograd(*best) if best else plain
+
+
+def _is_raw(image: Tensor) -> bool:
+    """A model's own input may have channels in any units, which hide one another's outliers."""
+    if isinstance(image.form, Map) and image.form.body.op in ("read", "choose", "cast"):
+        return any(map(_is_raw, image.form.operands))
+    return isinstance(image.form, Given)
+
+
+def _tilings(problem: Problem) -> Iterator[Tiling]:
+    windows = problem.windows
+    rank = sum(window.taps > 1 for window in windows)
+    if (
+        rank not in MOST_POINTS
+        or problem.image.dtype is not DType.float32
+        or not problem.filters.is_constant
+        or sizes.high(problem.channels) < LEAST_CHANNELS
+        or any(window.stride > 1 and window.dilation > 1 for window in windows)
+        or _is_raw(problem.image)
+    ):
+        return
+    options = [
+        algorithms(w.taps, w.stride, MOST_POINTS[rank], rank == 1 and w is windows[-1]) for w in windows
+    ]
+    yield from (Tiling(problem, choice) for choice in itertools.product(*options))
+
+
+def _working_bytes(tiling: Tiling, block: Shape, columns: int) -> int:
+    tiles = tiling.points * sizes.product(tiling.transformed_tiles(block))
+    return 4 * sizes.high(
+        (tiles + sizes.product(tiling.staged(block))) * tiling.problem.channels + tiles * columns
+    )
+
+
+def _blocks(machine: Machine, tiling: Tiling) -> set[tuple[int, ...]]:
+    columns = min(sizes.high(tiling.problem.columns), 2 * machine.lanes(DType.float32))
+
+    def fits(block: Shape, budget: int) -> bool:
+        # Sections read on into the next tiles, which therefore have to be of the same row.
+        one_row = tiling.sections == 1 or all(extent == 1 for extent in block[:-1])
+        return one_row and _working_bytes(tiling, block, columns) <= budget
+
+    budgets = [
+        limits.LEVEL1_BYTES,
+        2 * limits.LEVEL1_BYTES,
+        *(machine.level2_bytes * n // 8 for n in (1, 2, 4, 6, 12)),
+    ]
+    return {
+        choose_block(tiling.problem, tiling.periods, lambda block: fits(block, budget)) for budget in budgets
+    }
+
+
+def _cycles(
+    machine: Machine, tiling: Tiling, tile: Tile, block: tuple[int, ...], outputs: list[int]
+) -> float:
+    problem = tiling.problem
+    channels, columns = sizes.high(problem.channels), sizes.high(problem.columns)
+    vectors_in, vectors_out = math.ceil(channels / tile.lanes), math.ceil(columns / tile.lanes)
+    filter_bytes = 4 * tiling.points * tiling.sections * channels * columns
+    working = _working_bytes(tiling, block, tile.columns)
+    rank = sum(algorithm.points > 1 for algorithm in tiling.algorithms)
+    # Cycles to move a vector to the level of cache that the block fits in, or back.
+    moving = machine.vector_bytes * (
+        0
+        if working <= limits.LEVEL1_BYTES * 1.5
+        else 1 / limits.LEVEL2_BYTES_PER_CYCLE
+        if working <= machine.level2_bytes * 3 / 4
+        else 1 / limits.LEVEL3_BYTES_PER_CYCLE
+    )
+    arithmetic = transforms = fetching = 0.0
+    for edges in itertools.product(*([(n // b, b), (n % b > 0, n % b)] for n, b in zip(outputs, block))):
+        blocks, shape = math.prod(count for count, _ in edges), tuple(extent for _, extent in edges)
+        if blocks:
+            tiles, transformed = (
+                sizes.high(sizes.product(f(shape))) for f in (tiling.tiles, tiling.transformed_tiles)
+            )
+            arithmetic += (
+                blocks * tiling.points * cycles(machine, tile, tiles, columns, tiling.sections * channels)
+            )
+            vectors = tiling.points * (transformed * vectors_in + tiles * vectors_out)
+            staged = sizes.high(sizes.product(tiling.staged(shape))) * vectors_in
+            transforms += blocks * (vectors * (rank * TRANSFORM_CYCLES + moving) + staged * STAGING_CYCLES)
+            cached = filter_bytes + working <= machine.level2_bytes * 3 / 4
+            fetching += (
+                blocks
+                * filter_bytes
+                / (limits.LEVEL2_BYTES_PER_CYCLE * 2 if cached else limits.LEVEL3_BYTES_PER_CYCLE)
+            )
+    return _overlapped(arithmetic, max(fetching, filter_bytes / limits.MEMORY_BYTES_PER_CYCLE)) + transforms
+
+
+def _overlapped(arithmetic: float, fetching: float) -> float:
+    """Prefetching hides most of the lesser of the two."""
+    return max(arithmetic, fetching) + 0.2 * min(arithmetic, fetching)
