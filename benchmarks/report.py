@@ -142,7 +142,7 @@ def plot(run: Run, path: Path) -> None:
     axes.set(xlabel="Speed over the fastest other runtime (further right is faster)", title=run.title)
     axes.invert_yaxis()
     axes.grid(axis="y", alpha=0.3)
-    figure.legend(loc="outside lower center", ncols=6, frameon=False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "firebrick"}):
         figure.savefig(path, metadata={"Date": None})
 
