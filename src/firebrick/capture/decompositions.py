@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 from torch._decomp import get_decompositions
 from torch._export.utils import _collect_all_valid_cia_ops_for_aten_namespace, _get_decomp_for_cia
 
-import firebrick.ops.families  # noqa: F401
+from firebrick.errors import CompileError
 from firebrick.ops.registry import OPERATORS
 
 aten = torch.ops.aten
@@ -38,8 +38,52 @@ def _rewrites() -> dict[torch._ops.OperatorBase, Callable[..., Any]]:
     # A composite operator is defined by its parts, so eager runs those too.
     composites = {op: _get_decomp_for_cia(op) for op in _collect_all_valid_cia_ops_for_aten_namespace()}
     pinned = get_decompositions([getattr(aten, name) for name in DECOMPOSED])
-    return composites | pinned | {aten.unbind.int: _unbind, aten.unbind_copy.int: _unbind}
+    # These depend on what only a trace knows: a count of results, or a tensor's strides.
+    own = {
+        **dict.fromkeys([aten.unbind.int, aten.unbind_copy.int], _unbind),
+        **dict.fromkeys([aten.as_strided.default, aten.as_strided_copy.default], _as_strided),
+        aten.as_strided_scatter.default: _as_strided_scatter,
+    }
+    return composites | pinned | own
 
 
 def _unbind(x: torch.Tensor, dim: int = 0) -> list[torch.Tensor]:
     return [x.select(dim, i) for i in range(x.shape[dim])]
+
+
+def _memory_order(x: torch.Tensor) -> list[int]:
+    order = sorted(range(x.ndim), key=x.stride, reverse=True)
+    if not x.permute(order).is_contiguous():
+        raise CompileError(
+            "`as_strided` needs a tensor with no gaps or overlaps. Call `.contiguous()` first."
+        )
+    return order
+
+
+def _positions(
+    x: torch.Tensor, size: Sequence[int], stride: Sequence[int], offset: int | None
+) -> torch.Tensor:
+    """Where a view's elements lie among those of `x`, in memory order. One outside is out of range."""
+    positions = torch.full((), 0 if offset is None else offset - x.storage_offset(), dtype=torch.int64)
+    for extent, step in zip(size, stride):
+        positions = positions.unsqueeze(-1) + torch.arange(extent) * step
+    return positions.masked_fill(positions < 0, x.numel())
+
+
+def _as_strided(
+    x: torch.Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
+) -> torch.Tensor:
+    return x.permute(_memory_order(x)).view(-1)[_positions(x, size, stride, storage_offset)]
+
+
+def _as_strided_scatter(
+    x: torch.Tensor,
+    src: torch.Tensor,
+    size: Sequence[int],
+    stride: Sequence[int],
+    storage_offset: int | None = None,
+) -> torch.Tensor:
+    order = _memory_order(x)
+    memory = x.permute(order)
+    written = memory.view(-1).index_put((_positions(x, size, stride, storage_offset),), src)
+    return written.view(memory.shape).permute([order.index(d) for d in range(x.ndim)])

@@ -7,7 +7,7 @@ from typing import Any
 
 from firebrick.graph import DType, Shape, Size, Sym, reals, sizes
 from firebrick.ops.promotion import cast, dtype_of, result_type
-from firebrick.ops.registry import Scalar, Unsupported, Value, operator
+from firebrick.ops.registry import Known, Scalar, Unsupported, Value, operator
 from firebrick.ops.shapes import valid_shape
 from firebrick.ops.views import expand, reshape
 from firebrick.tensor import Expr, Tensor, apply, as_expr, choose, compute, constant, require
@@ -66,7 +66,7 @@ def scalar_tensor(s: Scalar, dtype: DType | None = None) -> Tensor:
 
 
 @operator("aten.arange", "aten.arange.start", "aten.arange.start_step")
-def arange(end: Scalar, start: Scalar = 0, step: Scalar = 1, dtype: DType | None = None) -> Tensor:
+def arange(end: Known, start: Known = 0, step: Known = 1, dtype: DType | None = None) -> Tensor:
     result = dtype or result_type(start, end, step)
     if isinstance(start, int | Sym) and isinstance(end, int | Sym) and isinstance(step, int | Sym):
         first, stride, sign = start, step, sizes.select(step < 0, -1, 1)

@@ -3,8 +3,11 @@
 from firebrick.ops import (  # noqa: F401
     activations,
     arithmetic,
+    bags,
     convolution,
     creation,
+    distances,
+    grids,
     indexing,
     joining,
     normalization,
@@ -15,6 +18,7 @@ from firebrick.ops import (  # noqa: F401
     resampling,
     scattering,
     sorting,
+    special,
     unary,
     views,
 )

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 from firebrick.graph import DType, Shape, Size, sizes
+from firebrick.ops.arithmetic import lerp
 from firebrick.ops.creation import full
 from firebrick.ops.promotion import cast, widened
 from firebrick.ops.reductions import Rows
@@ -129,6 +130,25 @@ def batch_norm(
     shift = compute(channels, lambda c: _affine(-mean[c] * scale[c], None, offset, c))
     result = compute(x.shape, lambda at: apply("fma", values[at], scale[at[1]], shift[at[1]]).to(x.dtype))
     return result, *(cast(t, stored) if training else full((0,), 0, stored) for t in (mean, inverse))
+
+
+@operator("aten._native_batch_norm_legit_functional")
+def batch_norm_and_update(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor,
+    running_var: Tensor,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> tuple[Tensor, ...]:
+    running = running_mean, running_var
+    if not training:
+        return *batch_norm(x, weight, bias, False, momentum, eps, *running), *running
+    moments = (reshape(moment, x.shape[1:2]) for moment in _except(x, 1).moments(widened(x), correction=1))
+    updated = (cast(lerp(old, new, momentum), old.dtype) for old, new in zip(running, moments))
+    return *batch_norm(x, weight, bias, True, momentum, eps), *updated
 
 
 @operator("aten._weight_norm_interface")

@@ -1,4 +1,4 @@
-"""Pooling: a reduction over a window of the last dimensions."""
+"""Operators over sliding windows of the last dimensions: pooling, and patches as columns."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from firebrick.graph import DType, Shape, Size, sizes
+from firebrick.ops.joining import read_or
 from firebrick.ops.promotion import cast, number_type, widened
 from firebrick.ops.reductions import attains
 from firebrick.ops.registry import operator
 from firebrick.ops.shapes import per_axis, require_rank, valid_shape
-from firebrick.tensor import Expr, Tensor, as_expr, choose, compute, reduce, require, where
+from firebrick.ops.views import reshape
+from firebrick.tensor import Expr, Tensor, as_expr, choose, compute, constant, reduce, require, where
 from firebrick.tensor.expr import Combine, neutral
 
 
@@ -25,7 +27,7 @@ class Window:
     dilation: int = 1
 
 
-def sliding_windows(
+def _sliding_windows(
     space: Shape,
     kernel_size: Sequence[int],
     stride: Sequence[int],
@@ -119,7 +121,7 @@ def max_pool(
     rank: int,
     results: int,
 ) -> tuple[Tensor, ...]:
-    windows = sliding_windows(_space(x, rank), kernel_size, stride, padding, dilation, ceil_mode)
+    windows = _sliding_windows(_space(x, rank), kernel_size, stride, padding, dilation, ceil_mode)
     return _maxima(x, windows)[:results]
 
 
@@ -134,7 +136,7 @@ def avg_pool(
     divisor_override: int | None = None,
 ) -> Tensor:
     space = _space(x, rank)
-    windows = sliding_windows(space, kernel_size, stride, padding, [1], ceil_mode)
+    windows = _sliding_windows(space, kernel_size, stride, padding, [1], ceil_mode)
 
     def count(window: Window, i: Size, n: Size) -> Size:
         start, end = window.start(i), window.end(i)
@@ -160,3 +162,48 @@ for _rank in (1, 2, 3):
     operator(f"aten.adaptive_avg_pool{_rank}d", rank=_rank)(adaptive_avg_pool)
 for _rank in (2, 3):
     operator(f"aten._adaptive_avg_pool{_rank}d", rank=_rank)(adaptive_avg_pool)
+
+
+@operator("aten.im2col")
+def im2col(
+    x: Tensor,
+    kernel_size: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[int],
+    stride: Sequence[int],
+) -> Tensor:
+    rows, columns = windows = _sliding_windows(_space(x, 2), kernel_size, stride, padding, dilation)
+
+    def element(at: Shape) -> Expr:
+        index = (w.start(i) + tap * w.dilation for w, tap, i in zip(windows, at[-4:-2], at[-2:]))
+        return read_or(x, (*at[:-4], *index), constant(0, x.dtype))
+
+    patches = compute((*x.shape[:-2], rows.taps, columns.taps, rows.outputs, columns.outputs), element)
+    return reshape(
+        patches, (*x.shape[:-3], sizes.product(patches.shape[-5:-2]), rows.outputs * columns.outputs)
+    )
+
+
+@operator("aten.col2im")
+def col2im(
+    x: Tensor,
+    output_size: Shape,
+    kernel_size: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[int],
+    stride: Sequence[int],
+) -> Tensor:
+    rows, columns = windows = _sliding_windows(output_size, kernel_size, stride, padding, dilation)
+    taps, steps = (rows.taps, columns.taps), per_axis(stride, 2, "stride")
+    planes = (*x.shape[:-2], x.shape[-2] // sizes.product(taps))
+    patches = reshape(cast(x, x.dtype.computed_as), (*planes, *taps, rows.outputs, columns.outputs))
+
+    def term(at: Shape, tap: Shape) -> Expr:
+        offsets = [i - w.start(0) - k * w.dilation for w, i, k in zip(windows, at[-2:], tap)]
+        aligned = sizes.product(sizes.zero(offset % step) for offset, step in zip(offsets, steps))
+        patch = (offset // step for offset, step in zip(offsets, steps))
+        return choose(aligned, read_or(patches, (*at[:-2], *tap, *patch), constant(0, patches.dtype)), 0)
+
+    return compute(
+        (*planes, *output_size), lambda at: reduce("add", taps, lambda tap: term(at, tap)).to(x.dtype)
+    )

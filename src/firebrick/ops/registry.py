@@ -13,7 +13,8 @@ from firebrick.graph import DType, Sym
 from firebrick.graph.reals import Real
 from firebrick.tensor import Expr, Tensor
 
-Scalar: TypeAlias = "float | Sym | Real | Expr"  # an `Expr` is a Python float that comes from data
+Known: TypeAlias = float | Sym | Real  # a number that follows from sizes alone
+Scalar: TypeAlias = "Known | Expr"  # an `Expr` is a Python float that comes from data
 Value: TypeAlias = "Tensor | Scalar"
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial
 
 from firebrick.graph import DType, Shape, Size, reals, sizes
 from firebrick.ops.promotion import cast, widened
-from firebrick.ops.registry import Scalar, operator
+from firebrick.ops.registry import Known, operator
 from firebrick.ops.shapes import replaced, require_rank
-from firebrick.tensor import Expr, Tensor, apply, as_expr, choose, compute, lookup, require
+from firebrick.tensor import Expr, Tensor, apply, as_expr, choose, compute, lookup, reduce, require, where
 
 # Up to this sum of the result's sizes, eager resizes an image with a kernel of its own, which ignores the
 # scale factor along a dimension that stays the same or doubles.
@@ -24,7 +24,7 @@ class Resize:
     d: int
     inputs: Size
     outputs: Size
-    factor: Scalar | None
+    factor: Known | None
     align_corners: bool
     small: Size
     dtype: DType
@@ -62,9 +62,9 @@ def clamped(value: Expr, least: Size, most: Size) -> Expr:
 def _nearest(x: Tensor, resize: Resize, offset: float = 0.0) -> Tensor:
     d, inputs, outputs = resize.d, resize.inputs, resize.outputs
     ratio = outputs // inputs
-    if isinstance(ratio, int) and ratio.bit_count() == 1 and ratio * inputs == outputs:
-        if resize.factor in (None, ratio):  # no coordinate is rounded, so this is a view
-            return compute(resize.shape(x), lambda at: x[replaced(at, d, at[d] // ratio)])
+    whole = ratio * inputs == outputs and resize.factor in (None, ratio)
+    if whole and isinstance(ratio, int) and ratio.bit_count() == 1:  # then no coordinate is rounded
+        return compute(resize.shape(x), lambda at: x[replaced(at, d, at[d] // ratio)])
 
     def source(i: Size) -> Expr:
         scaled = (resize.step * (as_expr(i, resize.dtype) + offset)).to(DType.float32).to(DType.int64)
@@ -80,15 +80,20 @@ def _nearest_exact(x: Tensor, resize: Resize) -> Tensor:
     return _nearest(x, resize, 0.5)
 
 
+def weighted(terms: Iterable[tuple[Expr, Expr]]) -> Expr:
+    """The sum of each value times its weight."""
+    (value, weight), *rest = terms
+    total = value * weight
+    for value, weight in rest:
+        total = apply("fma", value, weight, total)
+    return total
+
+
 def _blend(x: Tensor, resize: Resize, taps: Sequence[tuple[Callable[[Size], Expr], Tensor]]) -> Tensor:
     """The sum over taps of `x` at the tap's source, times its weight."""
     readers = [(resize.reader(x, source), weights) for source, weights in taps]
 
-    def element(at: Shape) -> Expr:
-        first, *rest = ((read(at), weights[at[resize.d]]) for read, weights in readers)
-        return reduce(lambda total, term: apply("fma", *term, total), rest, first[0] * first[1])
-
-    return compute(resize.shape(x), element)
+    return compute(resize.shape(x), lambda at: weighted((read(at), w[at[resize.d]]) for read, w in readers))
 
 
 def _split(coordinate: Expr, resize: Resize) -> tuple[Expr, Expr]:
@@ -110,11 +115,14 @@ def _linear(x: Tensor, resize: Resize) -> Tensor:
     return _blend(widened(x), resize, taps)
 
 
-def cubic_weights(t: Expr, a: float = -0.75) -> list[Expr]:
+def _keys(u: Expr, a: float) -> Expr:
+    """The cubic convolution kernel, at a distance of at most 2."""
+    return where(u < 1, ((a + 2) * u - (a + 3)) * u * u + 1, ((a * u - 5 * a) * u + 8 * a) * u - 4 * a)
+
+
+def cubic_weights(t: Expr) -> list[Expr]:
     """The weights of the four inputs round a point that lies `t` past the second."""
-    near = [((a + 2) * u - (a + 3)) * u * u + 1 for u in (t, 1 - t)]
-    far = [((a * u - 5 * a) * u + 8 * a) * u - 4 * a for u in (t + 1, 2 - t)]
-    return [far[0], *near, far[1]]
+    return [_keys(distance, -0.75) for distance in (t + 1, t, 1 - t, 2 - t)]
 
 
 def _cubic(x: Tensor, resize: Resize) -> Tensor:
@@ -125,10 +133,48 @@ def _cubic(x: Tensor, resize: Resize) -> Tensor:
     return _blend(widened(x), resize, [tap(k) for k in range(4)])
 
 
+def _antialiased(radius: int, kernel: Callable[[Expr], Expr], x: Tensor, resize: Resize) -> Tensor:
+    """When shrinking, the kernel widens with the step, and is normalised over the inputs that it covers."""
+    values, d, stretch = widened(x), resize.d, apply("maximum", resize.step, 1)
+    step = sizes.ceildiv(resize.inputs, sizes.maximum(resize.outputs - resize.align_corners, 1))
+    if resize.factor is not None:
+        step = sizes.maximum(step, reals.floor(reals.real("div", 1, resize.factor)) + 1)
+    taps = sizes.minimum(2 * radius * step + 1, resize.inputs)
+
+    def centre(i: Size) -> Expr:
+        return resize.step * (as_expr(i, resize.dtype) + 0.5)
+
+    def bound(i: Size, side: int) -> Expr:
+        return clamped((centre(i) + stretch * (side * radius) + 0.5).to(DType.int64), 0, resize.inputs)
+
+    first, end = resize.table(lambda i: bound(i, -1)), resize.table(lambda i: bound(i, 1))
+
+    def covered(i: Size, tap: Size, value: Expr) -> Expr:
+        return where(first[i] + tap < end[i], value, 0)
+
+    def weight(at: Shape) -> Expr:
+        distance = abs(((first[at[0]] + at[1]).to(resize.dtype) - centre(at[0]) + 0.5) / stretch)
+        return covered(at[0], at[1], where(distance < radius, kernel(distance), 0))
+
+    raw = compute([resize.outputs, taps], weight)
+    totals = resize.table(lambda i: reduce("add", [taps], lambda tap: raw[i, tap[0]]))
+    weights = compute(raw.shape, lambda at: where(totals[at[0]].eq(0), 0, raw[at] / totals[at[0]]))
+
+    def term(at: Shape, tap: Size) -> Expr:
+        source = lookup(apply("minimum", first[at[d]] + tap, resize.inputs - 1), resize.inputs, "resizing")
+        return covered(at[d], tap, values[replaced(at, d, source)] * weights[at[d], tap])
+
+    def element(at: Shape) -> Expr:
+        filtered = reduce("add", [taps], lambda tap: term(at, tap[0]))
+        return choose(sizes.equal(resize.inputs, resize.outputs), values[at], filtered)
+
+    return compute(resize.shape(x), element)
+
+
 Method = Callable[[Tensor, Resize], Tensor]
 
 
-def _scaled(n: Size, factor: Scalar) -> Size:
+def _scaled(n: Size, factor: Known) -> Size:
     if isinstance(factor, int | float) and factor == int(factor):
         return n * int(factor)
     return reals.floor(reals.real("mul", n, factor))
@@ -137,7 +183,7 @@ def _scaled(n: Size, factor: Scalar) -> Size:
 def interpolate(
     x: Tensor,
     output_size: Shape | None,
-    scale_factors: Sequence[Scalar | None] | None,
+    scale_factors: Sequence[Known | None] | None,
     rank: int,
     method: Method,
     align_corners: bool = False,
@@ -178,6 +224,8 @@ _METHODS: dict[str, tuple[int, Method]] = {
     "upsample_bilinear2d": (2, _linear),
     "upsample_trilinear3d": (3, _linear),
     "upsample_bicubic2d": (2, _cubic),
+    "_upsample_bilinear2d_aa": (2, partial(_antialiased, 1, lambda u: 1 - u)),
+    "_upsample_bicubic2d_aa": (2, partial(_antialiased, 2, lambda u: _keys(u, -0.5))),
 }
 
 for _name, (_rank, _method) in _METHODS.items():
