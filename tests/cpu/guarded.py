@@ -107,12 +107,12 @@ class Guarded:
         assert all(region.is_intact() for region in (scratch, self.constants, *regions))
 
 
-def build(define, shapes, weights=(), target="host", dtype=DType.float32):
+def build(define, shapes, weights=(), target="host", dtype=DType.float32, precision="float32"):
     """Guarded code for `define(*parameters, *weights)`, which returns a list of tensors."""
     parameters = [Tensor(tuple(shape), dtype, Given()) for shape in shapes]
     named = {f"w{n}": array for n, array in enumerate(weights)}
     constants = [Tensor(array.shape, dtype, Weight(name)) for name, array in named.items()]
-    function = Function(tuple(parameters), tuple(define(*parameters, *constants)))
+    function = Function(tuple(parameters), tuple(define(*parameters, *constants)), precision=precision)
     return Guarded(function, named, TARGETS[target])
 
 

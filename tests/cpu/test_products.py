@@ -165,3 +165,27 @@ def test_winograd_keeps_an_outlier_to_the_outputs_that_see_it(value, taps, space
     x = normal(1, 32, *space)
     x[(0, 5, *(13 for _ in space))] = value
     assert_close(run(code, x).clip(-100, 100), expected(x).clip(-100, 100))
+
+
+def half_matmul(rows, weights, target):
+    def define(x, w):
+        return [Tensor((x.shape[0], w.shape[1]), x.dtype, Matmul(x, w))]
+
+    code = build(define, [(rows, len(weights))], [weights], target, precision="half")
+    assert code.body.kernels[0].label.startswith("quantised")
+    return code
+
+
+@quick(12)
+@given(edges, st.sampled_from([96, 130, 512]), st.sampled_from([100, 128, 193]), st.booleans(), targets)
+def test_half_precision_matmul(rows, depth, columns, dynamic, target):
+    x, w = normal(rows, depth), normal(depth, columns)
+    assert_close(run(half_matmul(maybe_dynamic(rows, dynamic), w, target), x), x @ w, 1e-3)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_half_precision_scales_each_row_and_column_and_never_overflows(target):
+    scales = np.float32([1e-9, 1, 1e9, 0] * 16)
+    x, w = np.ones((64, 4096), np.float32) * scales[:, None], -np.ones((4096, 64), np.float32) * scales
+    x[5, 7] = np.nan
+    np.testing.assert_allclose(run(half_matmul(64, w, target), x), x.astype(float) @ w, rtol=2e-3)

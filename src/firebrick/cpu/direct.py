@@ -13,7 +13,7 @@ from firebrick.cpu.site import Array, Site
 from firebrick.cpu.sliding import Problem, Sliding, Task, choose_block, pack_panels, part
 from firebrick.cpu.tile import Tile, Walk, choose_tile, heights, multiply_fitting, multiply_tile, widths
 from firebrick.graph import Axis, DType, Shape, Size, sizes
-from firebrick.tensor import Tensor
+from firebrick.tensor import Expr, Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +52,14 @@ class Direct(Sliding):
         return scope.address(site.operand(panels, (*at, *[0] * (panels.rank - len(at)))))
 
     def begin(self, site: Site, band: Array) -> tuple[Callable[[Task], None], Callable[[Task], None]]:
+        return lambda task: None, self.tiles_over(site, band, lambda task, at, total: total)
+
+    def tiles_over(
+        self, site: Site, band: Array, result: Callable[[Task, Shape, Expr], Expr]
+    ) -> Callable[[Task], None]:
+        """What passes a panel over the band. `result` turns the sum at a place in the block into an output."""
         tile, problem = self.tile, self.problem
-        sums = site.local(self.image.dtype, (tile.rows, tile.columns))
+        sums = site.local(band.buffer.dtype, (tile.rows, tile.columns))
         options = heights(tile, self.counts(-1))
         least = (*(sizes.low(self.counts(d)[0]) for d in range(len(self.block))),)
         walk = self.walk(band, sums, prefetches(tile, self.panels, least))
@@ -73,12 +79,11 @@ class Direct(Sliding):
                     site.module, scope, tile, walk, options, self.widths, shape, operands, self.multiply
                 )
                 row, column = Axis(rows), Axis(task.columns)
+                place = (*outer, at[-1] + row, column)
                 # Columns outermost, so that what the epilogue reads per column is loaded once.
-                self.finish(
-                    site, scope, task, (column, row), (*outer, at[-1] + row, column), sums[row, column]
-                )
+                self.finish(site, scope, task, (column, row), place, result(task, place, sums[row, column]))
 
-        return lambda task: None, multiply
+        return multiply
 
 
 class Lookahead:

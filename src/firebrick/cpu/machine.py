@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from firebrick.graph import DType
+from firebrick.lang.products import has_pair_products
 from firebrick.runtime.target import Target
 
 # Per cycle, on every core that we know of: vector multiply-adds, vector loads, and bytes from each level.
@@ -32,15 +33,15 @@ class Machine:
     vector_bytes: int
     registers: int
     level2_bytes: int
+    halves: bool  # whether to multiply in 16 bits: the model allows it, and the CPU can
 
     def lanes(self, dtype: DType) -> int:
         """Narrow types take as many lanes as float32, to which they are mostly converted."""
         return self.vector_bytes // max(dtype.itemsize, 4)
 
 
-def machine_of(target: Target) -> Machine:
-    if "avx512f" in target.features:
-        return Machine(64, 32, target.level2_bytes)
-    if "avx" in target.features:
-        return Machine(32, 16, target.level2_bytes)
-    return Machine(16, 16 if target.triple.startswith("x86") else 32, target.level2_bytes)
+def machine_of(target: Target, precision: str) -> Machine:
+    vector_bytes = 64 if "avx512f" in target.features else 32 if "avx" in target.features else 16
+    registers = 16 if target.triple.startswith("x86") and vector_bytes < 64 else 32
+    halves = precision == "half" and has_pair_products(target.features, vector_bytes // 4)
+    return Machine(vector_bytes, registers, target.level2_bytes, halves)

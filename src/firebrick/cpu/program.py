@@ -36,7 +36,7 @@ class _Written:
 
 
 def emit(function: Function, module: lang.Module, target: Target) -> Body:
-    machine = machine_of(target)
+    machine = machine_of(target, function.precision)
     program = plan(function, scheduler(machine))
     tensors = [parameter for parameter in function.parameters if isinstance(parameter, Tensor)]
     given = (*function.parameters, *(extent for tensor in tensors for extent in tensor.shape))
@@ -67,7 +67,7 @@ def emit(function: Function, module: lang.Module, target: Target) -> Body:
 
 def describe(function: Function, target: Target) -> str:
     """The kernels, as text."""
-    return program_text(plan(function, scheduler(machine_of(target))), _label)
+    return program_text(plan(function, scheduler(machine_of(target, function.precision))), _label)
 
 
 def _label(kernel: Kernel) -> str:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 
-from firebrick.cpu.attention import attention
+from firebrick.cpu.attention import attention, attention_by_rows
 from firebrick.cpu.depthwise import depthwise
 from firebrick.cpu.direct import direct
 from firebrick.cpu.machine import Machine
 from firebrick.cpu.methods import convolution
+from firebrick.cpu.quantised import can_quantise, quantised
 from firebrick.cpu.sequential import Scanning, Scattering, Sorting
 from firebrick.cpu.sliding import Problem, Sliding, Window
 from firebrick.graph import Shape, sizes
@@ -34,7 +35,8 @@ def _schedule(machine: Machine, tensor: Tensor) -> Form:
         case Convolution():
             return _convolution(machine, tensor.shape, form).form
         case Attention():
-            return attention(machine, form)
+            few = sizes.high(tensor.shape[-2]) <= UNPACKED_ROWS
+            return attention_by_rows(form).form if few else attention(machine, form)
         case Scan():
             return Scanning(form.source, form.combine)
         case Scatter():
@@ -68,7 +70,8 @@ def _matmul(machine: Machine, shape: Shape, left: Tensor, right: Tensor) -> Tens
     filters = compute(
         (groups, 1, depth, columns), lambda at: right[(*sizes.unflatten(at[0], batch), *at[2:])]
     )
-    product = _result(direct(machine, Problem(image, filters, (Window(),), (count,))))
+    problem = Problem(image, filters, (Window(),), (count,))
+    product = _result((quantised if machine.halves and can_quantise(problem) else direct)(machine, problem))
     return compute(
         shape, lambda at: product[sizes.flatten(at[split:-1], rows), sizes.flatten(at[:split], batch), at[-1]]
     )

@@ -129,15 +129,16 @@ class Sliding(CpuRoutine):
         space = self.staged(self.block)
         if self.is_planar:
             return site.local(dtype, (*space, channels), (len(space), *range(len(space))))
-        pitch = (
-            sizes.round_up(channels, self.tile.lanes) if sizes.high(channels) > self.tile.lanes else channels
-        )
-        if pitch * dtype.itemsize % CONFLICTING_BYTES == 0:
-            pitch += self.tile.lanes
         # The last vector of a pixel may run into the next, and into this margin.
-        band = site.local(dtype, (*space, pitch))
+        band = site.local(dtype, (*space, self.pitch(channels)))
         site.local(dtype, (self.tile.lanes,))
         return band
+
+    def pitch(self, channels: Size) -> Size:
+        """The elements from one pixel of a band to the next."""
+        lanes = self.tile.lanes
+        pitch = sizes.round_up(channels, lanes) if sizes.high(channels) > lanes else channels
+        return pitch + lanes if pitch * self.image.dtype.itemsize % CONFLICTING_BYTES == 0 else pitch
 
     @property
     def is_planar(self) -> bool:

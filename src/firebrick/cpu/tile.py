@@ -15,6 +15,7 @@ from firebrick.cpu.machine import Machine
 from firebrick.cpu.scope import Scope
 from firebrick.graph import DType, Size, sizes
 from firebrick.lang import Pointer, PointerTo, Value, Variable
+from firebrick.lang.products import add_pair_products
 
 MAX_ROWS = 14
 MAX_VECTORS = 8
@@ -62,6 +63,7 @@ def multiply_tile(
 ) -> None:
     """A tile of the product, kept in registers for the whole depth. Meanwhile, fetch `pace` bytes a step."""
     zero = lang.const(0, sums.dtype, tile.lanes)
+    multiply_add = lang.fma if sums.dtype.is_float else add_pair_products
     # A small tile keeps several sets of sums, or each step would wait for the one before.
     sets = max(1, min(limits.FMA_LATENCY, limits.INDEPENDENT_SUMS // (tile.rows * tile.vectors)))
     totals = [[[Variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)] for _ in range(sets)]
@@ -74,7 +76,7 @@ def multiply_tile(
             scalars = (at + left_row * r).load(tile.pack)
             spread = lang.repeated(scalars, tile.lanes)
             for total, column in zip(row, columns):
-                total.set(lang.fma(spread, column, total.get()))
+                total.set(multiply_add(spread, column, total.get()))
         for line in range(walk.prefetches):
             assert ahead
             (ahead + ahead_at.get() + line * lang.CACHE_LINE).prefetch(2)
@@ -180,14 +182,15 @@ def choose_tile(
 ) -> Tile:
     """The tile with the fewest cycles. `packable` is the run of adjacent elements along the left's depth."""
     lanes = machine.lanes(dtype)
-    # Two registers are left for the broadcast element and, without fused multiply-add, the product.
+    # One register holds the broadcast element. Where the product may be a step of its own, it needs another.
+    spare = 1 if dtype.is_float and machine.vector_bytes > 16 else 2
     candidates = [
         Tile(height, vectors, lanes, pack)
         for pack in (1, 2, 4, 8, 16)
         if pack == 1 or (packable % pack == 0 and pack * sizes.high(columns) <= lanes)
         for vectors in range(MAX_VECTORS if pack == 1 else 1, 0, -1)
         for height in range(min(MAX_ROWS, max(sizes.high(rows), 1)), 0, -1)
-        if height * vectors + (vectors if height > 1 else 0) + 1 <= machine.registers
+        if height * vectors + (vectors if height > 1 else 0) + spare <= machine.registers
     ]
     samples = {max(sizes.typical(rows), 1), max(min(sizes.high(rows), 8 * MAX_ROWS), 1)}
     shape = max(sizes.typical(columns), 1), max(sizes.typical(depth), 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 from firebrick.graph.sizes import Size, Symbol
 from firebrick.tensor.context import Requirement
@@ -22,3 +23,4 @@ class Function:
     results: tuple[Tensor, ...]
     guards: tuple[Size, ...] = ()
     requirements: tuple[Requirement, ...] = ()
+    precision: Literal["float32", "half"] = "float32"
