@@ -36,8 +36,7 @@ def compile(
 
     Loading a `.pt2` file can run code from it, so pass only files that you trust.
     """
-    if find_spec("torch") is None:
-        raise CompileError("Compiling needs PyTorch. Install it with: pip install 'firebrick[torch]'")
+    require_torch()
     if precision not in ("float32", "half"):
         raise CompileError(f'`precision` is "float32" or "half", not {precision!r}.')
     from firebrick import capture, verify
@@ -64,6 +63,11 @@ def compile(
         except verify.Unfaithful:
             # One trace usually serves sizes of 0 and 1 as well. Where it does not, they get their own.
             return attempt(subject, oblivious=False)
+
+
+def require_torch() -> None:
+    if find_spec("torch") is None:
+        raise CompileError("Compiling needs PyTorch. Install it with: pip install 'firebrick[torch]'")
 
 
 def _calls(examples: Any, kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None) -> list[Call]:
