@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,17 +11,11 @@ from firebrick.errors import CompileError
 from firebrick.graph import DType
 
 
-@dataclass(frozen=True, init=False)
 class Input:
     """A tensor of one `shape`, or of any shape from `min_shape` to `max_shape`, tuned for `opt_shape`.
 
     `dtype` is a torch or NumPy type, or its name.
     """
-
-    min_shape: tuple[int, ...]
-    opt_shape: tuple[int, ...] | None
-    max_shape: tuple[int, ...]
-    dtype: DType
 
     def __init__(
         self,
@@ -45,7 +38,10 @@ class Input:
                 "An Input's shapes must have one rank, and each size must grow or stay from min_shape "
                 f"through opt_shape to max_shape. These do not: {', '.join(map(str, shapes))}."
             )
-        vars(self).update(min_shape=least, opt_shape=best, max_shape=most, dtype=_dtype(dtype))
+        self.min_shape, self.opt_shape, self.max_shape, self.dtype = least, best, most, _dtype(dtype)
+
+    def __repr__(self) -> str:
+        return f"Input({', '.join(f'{name}={value}' for name, value in vars(self).items())})"
 
 
 def _sizes(shape: Sequence[int]) -> tuple[int, ...]:

@@ -16,5 +16,5 @@ __all__ = ["Call", "Subject", "callable_of", "capture", "opened", "own_calls", "
 def capture(subject: Subject, *, oblivious: bool = True) -> Graph:
     """The model's graph. Unless `oblivious`, sizes of 0 and 1 are always traced by themselves."""
     check_habits(subject)
-    space = space_of(subject.calls.inputs)
+    space = space_of(subject.calls)
     return assemble(subject, space, cover(subject, space, oblivious=oblivious))

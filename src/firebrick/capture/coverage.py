@@ -18,32 +18,43 @@ from firebrick.capture.space import Point, Points, Space, evaluate
 from firebrick.capture.subject import Subject, first_accepted, plausible, rejected
 from firebrick.capture.trace import Trace, trace
 from firebrick.errors import CompileError
+from firebrick.graph import Symbol, sizes
 
 # Each trace takes up to seconds, and each variant is built by itself.
 MOST_TRACES = 64
+_TELLING = 8
+
+
+Twins = dict[tuple[int, int], bool]
 
 
 def cover(subject: Subject, space: Space, *, oblivious: bool) -> list[Trace]:
     """Traces that hold between them at every size that the model accepts, the most general first."""
-    examples = sorted(map(space.point, subject.calls.shapes), key=_size)
+    examples = sorted(map(space.point, subject.calls.shapes), key=_size, reverse=True)
     traces: list[Trace] = []
-    refused: list[Point] = []
-
-    def add(point: Point) -> None:
-        traces.append(trace(subject, space, point, oblivious=oblivious))
-        _check_count(space, traces)
-
-    for point in reversed(examples):
-        if not covered(space, traces, np.array([point], np.int64)).any():
-            try:
-                add(point)
-            except CompileError:
-                if isinstance(outcome := _attempt(subject, space, point), Exception):
-                    raise rejected(space.shapes(point), outcome) from outcome
+    tried: set[Point] = set()
+    inseparable: Twins = {}
+    while True:
+        twins = _twins(space, traces, examples) | inseparable
+        missed = (p for p in examples if not covered(space, traces, np.array([p], np.int64)).any())
+        gaps = (p for p in _gaps(space, traces, twins) if p not in tried)
+        for point in itertools.chain(gaps, missed):
+            tried.add(point)
+            if point in examples or not isinstance(_attempt(subject, space, point), Exception):
+                break
+        else:
+            return traces
+        try:
+            traces.append(trace(subject, space, point, oblivious=oblivious))
+        except CompileError:
+            if isinstance(outcome := _attempt(subject, space, point), Exception):
+                raise rejected(space.shapes(point), outcome) from outcome
+            # Sizes that differ where no example does were only worth a try.
+            if not (parted := {(i, j): True for i, j in twins if point[i] != point[j]}):
                 raise
-    while (gap := _accepted_gap(subject, space, traces, examples, refused)) is not None:
-        add(gap)
-    return traces
+            inseparable |= parted
+        traces.sort(key=lambda each: len(each.ties))
+        _check_count(space, traces)
 
 
 def covered(space: Space, traces: Sequence[Trace], points: Points) -> NDArray[np.bool_]:
@@ -68,25 +79,17 @@ def _attempt(subject: Subject, space: Space, point: Point) -> object:
     return first_accepted(subject, plausible(subject.calls, space.shapes(point)))
 
 
-def _accepted_gap(
-    subject: Subject, space: Space, traces: Sequence[Trace], examples: Sequence[Point], refused: list[Point]
-) -> Point | None:
-    for group in _gaps(space, traces, examples):
-        for point in group:
-            if point not in refused:
-                if not isinstance(_attempt(subject, space, point), Exception):
-                    return point
-                refused.append(point)
-    return None
-
-
-def _gaps(space: Space, traces: Sequence[Trace], examples: Sequence[Point]) -> Iterator[list[Point]]:
+def _gaps(space: Space, traces: Sequence[Trace], twins: Twins) -> Iterator[Point]:
     """The largest and the smallest member of each group of uncovered points."""
-    if any(not each.guards for each in traces):
+    if not traces or any(not each.guards for each in traces):
         return
     tyings = {tuple(each.ties.items()) for each in traces} | {()}
     points = np.concatenate([space.sample(dict(ties)) for ties in tyings])
-    points = points[~covered(space, traces, points) & ~_broadcasts(space, traces, examples, points)]
+    for (i, j), demanded in twins.items():
+        # Eager accepts a 1 beside another size by broadcasting, but each mix would be a variant of its own.
+        a, b = points[:, i], points[:, j]
+        points = points[a == b if demanded else (a == 1) == (b == 1)]
+    points = points[~covered(space, traces, points)]
     verdicts = [_verdicts(space, each, points) for each in traces]
     misses = np.min([(~verdict).sum(axis=0) for verdict in verdicts], axis=0)
     marks = np.column_stack([*(verdict.argmin(axis=0) for verdict in verdicts), np.minimum(points, 2)])
@@ -98,35 +101,34 @@ def _gaps(space: Space, traces: Sequence[Trace], examples: Sequence[Point]) -> I
         nearest = points[members & (misses == misses[members].min())]
         totals = nearest.sum(axis=1)
         chosen.append([tuple(nearest[i].tolist()) for i in (totals.argmax(), totals.argmin())])
-    yield from sorted(chosen, key=lambda group: _size(group[0]), reverse=True)
+    for pair in sorted(chosen, key=lambda pair: _size(pair[0]), reverse=True):
+        yield from pair
 
 
-def _broadcasts(
-    space: Space, traces: Sequence[Trace], examples: Sequence[Point], points: Points
-) -> NDArray[np.bool_]:
-    """The points where, of two dimensions that the examples and a trace keep equal, only one is 1.
+def _twins(space: Space, traces: Sequence[Trace], examples: Sequence[Point]) -> Twins:
+    """The dimensions that the examples and a trace keep equal, and whether they have to be.
 
-    Eager often accepts these by broadcasting, but each mix would be a variant that nobody asked for.
+    They have to if an operator compared them across two inputs. The model's own code may have a second path.
     """
-    result = np.zeros(len(points), bool)
-    ties = traces[0].ties
+    twins: Twins = {}
     for (i, a), (j, b) in itertools.combinations(enumerate(space.symbols), 2):
-        if ties.get(a, a) is ties.get(b, b) and all(example[i] == example[j] for example in examples):
-            result |= (points[:, i] == 1) != (points[:, j] == 1)
-    return result
+        tying = [t for t in traces if isinstance(tie := t.ties.get(a, a), Symbol) and tie is t.ties.get(b, b)]
+        if tying and all(example[i] == example[j] for example in examples):
+            apart = not any(a in shape and b in shape for shape in space.dimensions)
+            twins[i, j] = apart and tying[0].guards.get(sizes.equal(a, b)) == ""
+    return twins
 
 
 def _check_count(space: Space, traces: Sequence[Trace]) -> None:
-    last = traces[-1]
-    # A size that is frozen at two values above 1 will be frozen at all the others.
-    frozen = [
-        symbol
+    # A size that is frozen at several values will be frozen at all the others.
+    frozen = any(
+        len({size for each in traces if isinstance(size := each.ties.get(symbol), int)}) > _TELLING
         for symbol in space.symbols
         if symbol.high - symbol.low >= MOST_TRACES
-        and len({size for each in traces if isinstance(size := each.ties.get(symbol), int) and size > 1}) > 3
-    ]
+    )
     if frozen or len(traces) > MOST_TRACES:
-        lines = [line for guard, line in last.guards.items() if line and guard not in traces[-2].guards]
+        guards = traces[-1].guards
+        lines = [line for guard, line in guards.items() if line and guard not in traces[-2].guards]
         raise CompileError(
             f"The model takes a different path for almost every size{places.at(lines[-1] if lines else '')}, "
             f"so its range needs more than {MOST_TRACES} variants. Python fixes a size when it loops over it "

@@ -18,11 +18,12 @@ from torch.fx import traceback as fx_traceback
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from firebrick.capture import patches, places, recurrent, trees
-from firebrick.capture.calls import Shapes
 from firebrick.capture.decompositions import decomposition_table
 from firebrick.capture.replica import holdings
+from firebrick.capture.space import Point, Space
 from firebrick.capture.subject import Subject
 from firebrick.capture.tensors import torch_dtype
+from firebrick.graph import Symbol
 from firebrick.graph.signature import Fixed, Tree
 
 # torch.export patches global state while it runs.
@@ -35,26 +36,26 @@ class Findings:
 
     result: Tree = field(default_factory=lambda: Fixed(None))
     assigned: list[str] = field(default_factory=list)  # the weights whose new values follow the results
-    symbols: dict[sympy.Symbol, tuple[int, int]] = field(
-        default_factory=dict
-    )  # each one's input and dimension
+    symbols: dict[sympy.Symbol, Symbol] = field(default_factory=dict)
     shape_env: ShapeEnv | None = None
 
 
-def export(subject: Subject, shapes: Shapes, *, oblivious: bool) -> tuple[ExportedProgram, Findings]:
-    """Trace at these shapes. An `oblivious` trace does not assume that dynamic sizes are at least 2."""
-    inputs = [
-        torch.empty(shape, dtype=torch_dtype(x.dtype)) for shape, x in zip(shapes, subject.calls.inputs)
-    ]
+def export(
+    subject: Subject, space: Space, point: Point, *, oblivious: bool
+) -> tuple[ExportedProgram, Findings]:
+    """Trace at this point. Sizes of 0 and 1 are fixed, and unless `oblivious` the others are above them."""
+    shapes = space.shapes(point)
+    inputs = [torch.empty(s, dtype=torch_dtype(spec.dtype)) for s, spec in zip(shapes, subject.calls.inputs)]
     weights = [torch.empty(w.shape, dtype=w.dtype) for w in subject.weights.values()]
     dynamic = [
-        {dim: Dim.AUTO for dim, span in enumerate(spec.spans) if span.low < span.high}
-        for spec in subject.calls.inputs
+        {dim: Dim.AUTO for dim, size in enumerate(shape) if size > 1 and isinstance(own[dim], Symbol)}
+        for shape, own in zip(shapes, space.dimensions)
     ]
     findings = Findings()
 
     class Flat(torch.nn.Module):
         def forward(self, inputs: list[torch.Tensor], weights: list[torch.Tensor]) -> list[Any]:
+            _declare(space, inputs, findings)
             return _run(subject, inputs, dict(zip(subject.weights, weights)), findings)
 
     with _LOCK, _quiet(), patches.symbolic_sizes(oblivious):
@@ -64,15 +65,21 @@ def export(subject: Subject, shapes: Shapes, *, oblivious: bool) -> tuple[Export
         return program.run_decompositions(decomposition_table()), findings
 
 
+def _declare(space: Space, inputs: list[torch.Tensor], findings: Findings) -> None:
+    """Tell torch each size's range, and which sizes are one, so that it does not guard on those."""
+    first: dict[Symbol, torch.SymInt] = {}
+    for tensor, shape in zip(inputs, space.dimensions):
+        for size, own in zip(tensor.shape, shape):
+            if isinstance(size, torch.SymInt) and isinstance(own, Symbol):
+                findings.symbols[size.node.expr] = own
+                findings.shape_env = size.node.shape_env
+                size.node.shape_env.constrain_symbol_range(size.node.expr, own.low, own.high)
+                torch._check(size == first.setdefault(own, size))
+
+
 def _run(
     subject: Subject, inputs: list[torch.Tensor], weights: dict[str, torch.Tensor], findings: Findings
 ) -> list[Any]:
-    for position, (tensor, spec) in enumerate(zip(inputs, subject.calls.inputs)):
-        for dim, (size, span) in enumerate(zip(tensor.shape, spec.spans)):
-            if isinstance(size, torch.SymInt):
-                findings.symbols[size.node.expr] = position, dim
-                findings.shape_env = size.node.shape_env
-                size.node.shape_env.constrain_symbol_range(size.node.expr, span.low, span.high)
     model = subject.replica(weights)
     with fx_traceback.preserve_node_meta(), _Tracing(), patches.symbolic_len():
         result = subject.calls.apply(model, inputs)

@@ -13,9 +13,7 @@ from typing import Any
 import sympy
 import torch
 
-import firebrick
-
-_FIREBRICK = os.path.dirname(firebrick.__file__) + os.sep
+_FIREBRICK = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LIBRARIES = (
     *(os.path.dirname(package.__file__) + os.sep for package in (torch, sympy)),
     _FIREBRICK,

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from firebrick.capture.calls import Calls
 from firebrick.graph import Shape, Size, Symbol
-from firebrick.graph.signature import InputSpec
+from firebrick.graph.signature import Leaf, Nest, Span, Tree
 from firebrick.graph.sizes import Polynomial
 from firebrick.graph.terms import Term
 
@@ -20,6 +22,8 @@ Points = NDArray[np.int64]  # a row for each point
 
 # How many points are searched for each purpose. A space of no more than this is searched in full.
 SEARCHED = 1 << 19
+# This many tensors of one argument, whose sizes agree in every example, are taken to be a cache.
+_CACHE_TENSORS = 4
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,8 @@ class Space:
         return tuple(tuple(d if isinstance(d, int) else sizes[d] for d in shape) for shape in self.dimensions)
 
     def point(self, shapes: Sequence[Sequence[int]]) -> Point:
-        pairs = (pair for own, shape in zip(self.dimensions, shapes) for pair in zip(own, shape))
-        return tuple(size for dimension, size in pairs if isinstance(dimension, Symbol))
+        sizes = dict(pair for own, shape in zip(self.dimensions, shapes) for pair in zip(own, shape))
+        return tuple(sizes[symbol] for symbol in self.symbols)
 
     def columns(self, points: Points) -> dict[Term, Any]:
         return dict(zip(self.symbols, points.T))
@@ -51,17 +55,34 @@ class Space:
         return points[((points >= lows) & (points <= highs)).all(axis=1)]
 
 
-def space_of(inputs: Sequence[InputSpec]) -> Space:
-    symbols: list[Symbol] = []
+def space_of(calls: Calls) -> Space:
+    """Each dynamic dimension has a symbol of its own, except that the layers of a cache share theirs."""
+    owners = {position: p.name for p in calls.parameters for position in _positions(p.tree)}
+    roles = {
+        (i, dim): (owners[i], dim, len(spec.spans), tuple(shapes[i][dim] for shapes in calls.shapes))
+        for i, spec in enumerate(calls.inputs)
+        for dim in range(len(spec.spans))
+    }
+    counts = Counter(roles.values())
+    symbols: dict[Hashable, Symbol] = {}
 
-    def dimension(low: int, high: int, typical: int) -> Size:
-        if low == high:
-            return low
-        symbols.append(Symbol(f"n{len(symbols)}", low, high, typical))
-        return symbols[-1]
+    def dimension(place: tuple[int, int], span: Span) -> Size:
+        if span.low == span.high:
+            return span.low
+        key = roles[place] if counts[roles[place]] >= _CACHE_TENSORS else place
+        return symbols.setdefault(key, Symbol(f"n{len(symbols)}", span.low, span.high, span.typical))
 
-    dimensions = tuple(tuple(dimension(s.low, s.high, s.typical) for s in spec.spans) for spec in inputs)
-    return Space(dimensions, tuple(symbols))
+    dimensions = tuple(
+        tuple(dimension((i, dim), span) for dim, span in enumerate(spec.spans))
+        for i, spec in enumerate(calls.inputs)
+    )
+    return Space(dimensions, tuple(symbols.values()))
+
+
+def _positions(tree: Tree) -> list[int]:
+    if isinstance(tree, Nest):
+        return [position for item in tree.items for position in _positions(item)]
+    return [tree.position] if isinstance(tree, Leaf) else []
 
 
 def exhaustible(symbols: Iterable[Symbol]) -> bool:

@@ -45,15 +45,16 @@ class Trace:
 
 def trace(subject: Subject, space: Space, point: Point, *, oblivious: bool) -> Trace:
     try:
-        program, findings = export(subject, space.shapes(point), oblivious=oblivious)
+        program, findings = export(subject, space, point, oblivious=oblivious)
     except CompileError:
         raise
     except Exception as error:
         # Torch may fail to decide a question about sizes that it can answer from the example.
-        if oblivious and space.symbols:
+        if oblivious and any(size > 1 for size in point):
             return trace(subject, space, point, oblivious=False)
+        error.__suppress_context__ = True  # the model runs inside one of torch's own handlers
         raise uncapturable(error) from error
-    symbols = {theirs: space.dimensions[i][dim] for theirs, (i, dim) in findings.symbols.items()}
+    symbols = findings.symbols
     names = Names(subject.weights)
     inputs = tuple(names.fresh(spec.name) for spec in subject.calls.inputs)
     placeholders, constants = _placeholders(program, iter((*inputs, *subject.weights)))
@@ -71,7 +72,7 @@ def trace(subject: Subject, space: Space, point: Point, *, oblivious: bool) -> T
         if _form(node.meta["val"]) != _form(subject.weights[name])  # type: ignore[union-attr]
     )
     updates.update(zip(findings.assigned, results[count:]))
-    ties = _ties(program, space, point, symbols)
+    ties = _ties(program, space, symbols)
     guards = dict(_guards(findings, symbols, dict(zip(space.symbols, point)), oblivious))
     for symbol, size in ties.items():
         guards.setdefault(sizes.equal(symbol, size), "")
@@ -113,9 +114,7 @@ def _placeholders(
     return names, constants
 
 
-def _ties(
-    program: ExportedProgram, space: Space, point: Point, symbols: Mapping[sympy.Symbol, Size]
-) -> dict[Symbol, Size]:
+def _ties(program: ExportedProgram, space: Space, symbols: Mapping[sympy.Symbol, Size]) -> dict[Symbol, Size]:
     placeholders = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
     ties = {}
     for name, dimensions in zip(program.graph_signature.user_inputs, space.dimensions):

@@ -14,7 +14,7 @@ from firebrick.capture.tensors import to_array
 from firebrick.capture.trace import Trace
 from firebrick.capture.translate import Names, pruned, references
 from firebrick.errors import CompileError
-from firebrick.graph import Argument, Block, Graph, Node, Ref, Signature, Size, Symbol, Variant, sizes
+from firebrick.graph import Argument, Block, Graph, Node, Ref, Signature, Size, Sym, Symbol, Variant, sizes
 from firebrick.graph.terms import substitute
 from firebrick.ops.registry import OPERATORS
 
@@ -84,6 +84,9 @@ def _joined(drafts: Sequence[_Draft], new: _Draft) -> list[_Draft]:
         within = all(
             substitute(size, ties) == ties.get(symbol, symbol) for symbol, size in old.trace.ties.items()
         )
+        # Operators may rely on an equality, as broadcasting does, so none is ever given up.
+        equalities = (g for g in old.guards if isinstance(g, Sym) and g.op == "zero")
+        within &= all(g in new.guards or sizes.holds(substitute(g, ties)) for g in equalities)
         if within and old.written == new.written and _meaning(old, ties) == _meaning(new, ties):
             shared = [guard for guard in old.guards if guard in new.guards]
             own = (reduce(sizes.minimum, (g for g in d.guards if g not in shared), 1) for d in (old, new))

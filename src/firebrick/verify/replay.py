@@ -19,6 +19,7 @@ _SCALARS: dict[str, Callable[..., Any]] = {
     "and": operator.and_,
     "or": operator.or_,
     "not": operator.not_,
+    "ite": torch.sym_ite,
     **{function.__name__: function for function in (min, max, round, float, int)},
 }
 
