@@ -46,17 +46,19 @@ def check_device(device: object) -> str:
 def build(graph: Graph, target: Target | None = None) -> Executable:
     """Every variant, ready to call, so that no call ever waits for the compiler.
 
-    New code must reproduce the graph's probe before it is used or cached.
+    Code must reproduce the graph's probe before it is used. The cache remembers whether it has, since it also
+    holds code that was built for a graph with no probe yet, and that may then have failed its check.
     """
     with toolchain():
         target = target or host()
         key = cache.key(fingerprint(graph), target)
         cached = cache.fetch(key)
         code = cached or _compile(graph, target)
-    executable = load_executable(graph, code)
-    if not cached:
-        if graph.probe:
-            check_probe(executable, graph.probe, target.cpu)
+    executable = load_executable(graph, code.image, code.manifest["variants"])
+    if graph.probe and not code.manifest["proven"]:
+        check_probe(executable, graph.probe, target.cpu)
+        code = Code(code.image, code.manifest | {"proven": True})
+    if code is not cached:
         cache.store(key, code)
     return executable
 
@@ -101,8 +103,9 @@ def _compile(graph: Graph, target: Target) -> Code:
     from firebrick.lang import codegen
 
     with _compiling():
-        module, manifest = _write(graph, target)
-        return Code(codegen.object_code(module, target.triple, target.cpu), manifest)
+        module, variants = _write(graph, target)
+        image = codegen.object_code(module, target.triple, target.cpu)
+    return Code(image, {"variants": variants, "proven": False})
 
 
 def _write(graph: Graph, target: Target) -> tuple[Module, list[Any]]:
@@ -111,12 +114,12 @@ def _write(graph: Graph, target: Target) -> tuple[Module, list[Any]]:
     from firebrick.lang import Module
 
     module = Module(target.features)
-    manifest = []
+    variants = []
     for position, variant in enumerate(graph.variants):
         lowered = ops.lower(graph, _within_signature(graph, variant))
         functions = _emit(lowered.functions, f"variant{position}", module, target)
-        manifest.append({"functions": list(map(vars, functions)), "script": script.encode(lowered.script)})
-    return module, manifest
+        variants.append({"functions": list(map(vars, functions)), "script": script.encode(lowered.script)})
+    return module, variants
 
 
 def _within_signature(graph: Graph, variant: Variant) -> Variant:

@@ -78,6 +78,12 @@ def test_an_unusual_tensor_gives_the_clean_result(small, form):
     torch.testing.assert_close(small(TENSORS[form](CLEAN)), expected, rtol=0, atol=0)
 
 
+def test_a_converted_tensor_can_still_be_resized(small):
+    x = torch.zeros(2, 4, dtype=torch.float64)
+    small(x)
+    assert x.resize_(100).shape == (100,)
+
+
 def test_a_broadcast_argument_is_read_by_its_strides(small):
     row = torch.randn(1, 4)
     assert torch.equal(small(row.expand(3, 4)), small(row.repeat(3, 1)))
@@ -98,6 +104,7 @@ WRONG = {
     "overflow": (np.full((1, 4), 1e300), r"`input` holds 1e\+300"),
     "masked": (np.ma.masked_less(CLEAN, 0), "`input` has masked elements"),
     "meta": (torch.zeros(1, 4, device="meta"), "`input` is on meta"),
+    "no memory": (torch._efficientzerotensor(1, 4), "`input` cannot be read as an array"),
     "sparse": (torch.eye(4).to_sparse(), "`input` cannot be read as an array"),
     "float8": (torch.zeros(1, 4, dtype=torch.float8_e5m2), "`input` cannot be read as an array"),
 }
@@ -114,7 +121,7 @@ def test_a_wrong_argument_is_explained_and_the_model_goes_on(small, small_module
 
 def test_sizes_that_must_agree_are_named(check):
     model = check(lambda pairs, gain: pairs.view(-1, 2) * gain[:, None], shapes=[[(4,), (2,)], [(16,), (8,)]])
-    with pytest.raises(InputError, match="`pairs`.*`gain`|`gain`.*`pairs`"):
+    with pytest.raises(InputError, match=r"`pairs`.*`gain`|`gain`.*`pairs`"):
         model(torch.ones(10), torch.ones(4))
 
 

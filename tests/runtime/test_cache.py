@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 import firebrick
 from firebrick.runtime import cache
@@ -42,12 +43,21 @@ def test_a_warm_load_imports_no_compiler_and_a_damaged_cache_heals(python, outco
     assert [python(LOAD), python(LOAD)] == [f"built {outcome}", f"cached {outcome}"]
 
 
+def test_a_model_with_a_driver_loads_warm_too(python, tmp_path):
+    firebrick.compile(lambda x: x[x > 0], (torch.randn(3),)).save(tmp_path / "positive.brick")
+    script = f"""
+        print(firebrick.load({str(tmp_path / "positive.brick")!r})([1, -2, 3]))
+        print({{"firebrick.ops", "firebrick.tensor", "firebrick.lang", "torch"}} & set(sys.modules))
+    """
+    assert python(script) == "[1. 3.]\nset()"
+
+
 def test_it_runs_with_no_writable_directory_and_starts_no_process(python, outcome, tmp_path):
     (tmp_path / "file").touch()
     nowhere = str(tmp_path / "file" / "home")
     watch = """
-    started = "subprocess.Popen os.system os.exec os.fork os.forkpty os.posix_spawn os.spawn socket.__new__".split()
-    sys.addaudithook(lambda event, _: event in started and print(event))
+    starting = "subprocess.", "os.system", "os.exec", "os.fork", "os.posix_spawn", "os.spawn", "socket."
+    sys.addaudithook(lambda event, _: event.startswith(starting) and print(event))
     """
     printed = python(watch + LOAD, XDG_CACHE_HOME=nowhere, HOME=nowhere, TMPDIR=nowhere, PATH="")
     assert printed == f"built {outcome}"

@@ -14,7 +14,7 @@ from firebrick.build import build_function
 from firebrick.graph import DType, Symbol
 from firebrick.runtime import process
 from firebrick.tensor import Function, Requirement, Tensor, as_expr, compute
-from firebrick.tensor.forms import Given
+from firebrick.tensor.forms import Given, Scan
 
 
 def python_frames(call):
@@ -136,6 +136,16 @@ def test_running_out_of_memory_is_a_clean_error(kind):
     with pytest.raises(MemoryError):
         run(kind(np.zeros(2**18, np.float32)))
     assert run(kind(np.ones(2, np.float32)))[1].sum() == 8
+
+
+def test_running_out_of_scratch_memory_is_a_clean_error():
+    n = Symbol("n", 1, 2**18)
+    x = given(n)
+    sums = Tensor((n, n, n), x.dtype, Scan(compute((n, n, n), lambda at: x[at[0]] + x[at[1]]), "add"))
+    run = build_function(Function((x,), (compute((n,), lambda at: sums[at[0], at[0], n - 1]),)))
+    with pytest.raises(MemoryError):
+        run(np.zeros(2**18, np.float32))
+    np.testing.assert_array_equal(run(np.ones(40, np.float32))[0], np.full(40, 80))
 
 
 def test_a_warm_call_allocates_nothing_but_its_results(large):

@@ -63,7 +63,8 @@ def test_only_a_large_model_starts_workers_and_they_sleep_when_idle(python):
     script = """
         def states():
             others = set(os.listdir("/proc/self/task")) - {str(os.getpid())}
-            return [open(f"/proc/self/task/{task}/stat").read().rpartition(")")[2].split()[0] for task in others]
+            lines = [open(f"/proc/self/task/{task}/stat").read() for task in others]
+            return [line.rpartition(")")[2].split()[0] for line in lines]
 
         firebrick.load("small.brick")(rows(16, 4))
         expected = firebrick.load("large.brick", threads=1)(rows(2048, 256))
@@ -91,7 +92,11 @@ def test_a_child_forked_in_the_middle_of_calls_and_loads_works_and_regains_worke
             with counter._state.lock:
                 time.sleep(0.05)
 
-        for work in lambda: large(x), lambda: firebrick.load("small.brick") and time.sleep(0.001), hold_the_state:
+        def load():
+            firebrick.load("small.brick")
+            time.sleep(0.001)
+
+        for work in lambda: large(x), load, hold_the_state:
             threading.Thread(target=forever, args=(work,), daemon=True).start()
 
         def child():

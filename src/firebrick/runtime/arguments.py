@@ -93,7 +93,7 @@ def check_writable(
         fault = f"it is of type {type(value).__name__}"
     elif array.dtype.name != spec.dtype.name:
         fault = f"it has type {array.dtype.name}"
-    elif not array.flags.writeable:
+    elif isinstance(value, np.ndarray) and not value.flags.writeable:
         fault = "it is read-only"
     elif array.size and any(size > 1 and not step for size, step in zip(array.shape, array.strides)):
         fault = "it is broadcast"

@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 from firebrick.graph import Graph, Signature, script
 from firebrick.graph.signature import Fixed, Leaf, Nest
 from firebrick.runtime import arguments, misfit, nesting, tensors
-from firebrick.runtime.cache import Code
 from firebrick.runtime.driver import Driver
 from firebrick.runtime.function import Manifest, NativeFunction, load_functions
 from firebrick.runtime.state import State
@@ -52,13 +51,13 @@ class Executable:
         return [arguments.clean_copy(self.graph.weights[name]) for name in self.graph.state]
 
 
-def load_executable(graph: Graph, code: Code) -> Executable:
-    """The manifest lists each variant's functions and script."""
-    manifests = [Manifest(**fields) for variant in code.manifest for fields in variant["functions"]]
-    functions = iter(load_functions(code.image, manifests, graph.weights))
+def load_executable(graph: Graph, image: bytes, listing: Sequence[Any]) -> Executable:
+    """`listing` holds each variant's manifests and script, as JSON values."""
+    manifests = [Manifest(**fields) for variant in listing for fields in variant["functions"]]
+    functions = iter(load_functions(image, manifests, graph.weights))
     variants = [
         LoadedVariant([next(functions) for _ in variant["functions"]], script.decode(variant["script"]))
-        for variant in code.manifest
+        for variant in listing
     ]
     return Executable(graph, variants)
 

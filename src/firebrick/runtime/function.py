@@ -157,5 +157,5 @@ def _fail(manifest: Manifest, words: bytes) -> NoReturn:
         )
     raise InputError(
         f"{manifest.failures[failure - 1].rstrip('.')}: index {index} is out of range for size {extent}.\n"
-        "Check the values in the arguments that this operation takes its indices from."
+        "Check the values of the arguments that reach this operation."
     )

@@ -37,7 +37,7 @@ def _out_of_range(spec: InputSpec, shape: tuple[int, ...]) -> Iterator[str]:
         yield (
             f"`{spec.name}` has shape {shape}, of rank {len(shape)}, but the model takes rank "
             f"{len(spec.spans)}: ({', '.join(map(_span_text, spec.spans))}).\n"
-"Add or remove dimensions to match."
+            "Add or remove dimensions to match."
         )
     for dimension, (size, span) in enumerate(zip(shape, spec.spans)):
         if not span.low <= size <= span.high:

@@ -26,12 +26,15 @@ def to_array(tensor: Any, name: str) -> NDArray[Any]:
         raise InputError(
             f"`{name}` is on {tensor.device}, but the model runs on the CPU.\nPass `{name}.cpu()`."
         )
+    # By DLPack, since `Tensor.numpy` would leave the caller's tensor unable to be resized.
     try:
-        if tensor.dtype is torch.bfloat16:
-            bits = tensor.detach().resolve_neg().view(torch.int16)
-            return np.asarray(bits.numpy()).view(DType.bfloat16.numpy)
-        return np.asarray(tensor.numpy(force=True))
-    except (TypeError, RuntimeError) as error:
+        plain = tensor.detach().resolve_conj().resolve_neg()
+        if plain.numel() and not plain.data_ptr():
+            raise TypeError("it has no memory of its own.")
+        if plain.dtype is torch.bfloat16:
+            return np.from_dlpack(plain.view(torch.int16)).view(DType.bfloat16.numpy)
+        return np.from_dlpack(plain)
+    except (BufferError, TypeError, RuntimeError) as error:
         raise InputError(
             f"`{name}` cannot be read as an array: {error}\nPass a plain, dense tensor."
         ) from None
