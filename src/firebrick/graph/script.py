@@ -15,8 +15,8 @@ from firebrick.graph.dtypes import DType
 Slots: TypeAlias = "tuple[int, ...]"
 
 _OVERLOAD = re.compile(r"(aten|torchvision)\.\w+\.\w+", re.ASCII)
-# Operators that touch files, the terminal or torch's own state.
-_EFFECTS = re.compile(r"file|print|save|seed")
+# Operators that touch files, the terminal or torch's own state, or that do not check their indices.
+_FORBIDDEN = re.compile(r"file|print|\.save|seed|unsafe|_reshape_alias|_test_")
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class Script:
 
 def may_fall_back(op: str) -> bool:
     """Whether a file may name this operator for torch to run. Its schema is checked too, before it runs."""
-    return _OVERLOAD.fullmatch(op) is not None and not _EFFECTS.search(op)
+    return _OVERLOAD.fullmatch(op) is not None and not _FORBIDDEN.search(op)
 
 
 def all_steps(routine: Routine) -> Iterator[Step]:

@@ -14,7 +14,7 @@ from firebrick.graph import DType, Size, script, sizes
 from firebrick.ops.recorder import recorder
 from firebrick.ops.registry import operator
 from firebrick.ops.scalars import Number, nonzero, sole_element
-from firebrick.ops.values import Value, dtype_of, is_scalar, packed, tensors_in, unpacked
+from firebrick.ops.values import Value, dtype_of, is_scalar, packed, unpacked
 from firebrick.tensor import Expr, Tensor, compute, require
 
 
@@ -24,6 +24,11 @@ class Closure:
 
     lower: Callable[[Sequence[Value]], list[Value]]
     captured: tuple[Value, ...]
+
+
+def _tensors_in(values: Sequence[Value]) -> list[Tensor]:
+    """The real tensors that the values consist of, or are read from."""
+    return [t for v in values for t in ([v] if isinstance(v, Tensor) else packed(v).form.operands)]
 
 
 def _as_flag(condition: Value) -> Tensor:
@@ -49,7 +54,7 @@ def branch(
     if isinstance(known, int):
         return (then if known else otherwise).lower(operands)
     steps = recorder()
-    (flag,) = steps.cut([_as_flag(condition)], tensors_in([*operands, *then.captured, *otherwise.captured]))
+    (flag,) = steps.cut([_as_flag(condition)], _tensors_in([*operands, *then.captured, *otherwise.captured]))
     outcomes: list[list[Value]] = []
 
     def lower(block: Closure) -> list[Tensor]:
@@ -57,7 +62,7 @@ def branch(
         return [packed(value) for value in outcomes[-1]]
 
     routines = steps.routine(lambda: lower(then)), steps.routine(lambda: lower(otherwise))
-    _check_alike(*outcomes, what="the results of both branches")
+    _check_alike(outcomes[0], outcomes[1], "the results of both branches")
     slots = tuple(steps.new_slot() for _ in outcomes[0])
     steps.steps.append(script.If(flag, *routines, slots))
 
@@ -74,7 +79,7 @@ def branch(
 def repeat(condition: Closure, body: Closure, carried: Sequence[Any], operands: Sequence[Any]) -> list[Value]:
     steps = recorder()
     start = [packed(value) for value in carried]
-    initial = steps.cut(start, tensors_in([*operands, *condition.captured, *body.captured]))
+    initial = steps.cut(start, _tensors_in([*operands, *condition.captured, *body.captured]))
     slots = tuple(steps.new_slot() for _ in carried)
 
     def current() -> list[Value]:

@@ -53,7 +53,7 @@ def _pivot_rows(work: Tensor, k: Size) -> Tensor:
 
 def gauss_jordan(a: Tensor, b: Tensor) -> Elimination:
     """Solves `a @ x = b` with partial pivoting. Both have the same batch dimensions."""
-    *batch, n, _ = a.shape
+    batch, n = a.shape[:-2], a.shape[-1]
 
     def step(k: Axis, states: list[Tensor]) -> list[Tensor]:
         work, sign, pivots, info = states

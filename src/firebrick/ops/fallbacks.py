@@ -32,6 +32,8 @@ def _computed_in(argument: Any) -> list[Value]:
 def fall_back(op: str, arguments: Mapping[str, Any], types: tuple[TensorType, ...]) -> list[Value]:
     if not script.may_fall_back(op):
         raise CompileError("it has no lowering, and is not an operator that may be left to torch")
+    if "device" in arguments or "pin_memory" in arguments:
+        raise CompileError("a graph may not name a device")
     steps = recorder()
     shapes = tuple(kind.shape for kind in types)
     values = list(dict.fromkeys(_computed_in((*arguments.values(), shapes))))

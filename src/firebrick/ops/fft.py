@@ -14,11 +14,12 @@ from firebrick.ops.arithmetic import mul
 from firebrick.ops.complex import bilinear
 from firebrick.ops.joining import constant_pad
 from firebrick.ops.products import matmul
+from firebrick.ops.promotion import cast, widened
 from firebrick.ops.registry import Unsupported, operator
-from firebrick.ops.shapes import axes
+from firebrick.ops.shapes import axes, axis, replaced
 from firebrick.ops.values import PARTS, Complex
-from firebrick.ops.views import narrow, reshape, transpose
-from firebrick.tensor import Expr, Tensor, apply, as_expr, choose, compute, require
+from firebrick.ops.views import expand, narrow, reshape, transpose
+from firebrick.tensor import Expr, Tensor, apply, as_expr, choose, compute, reduce, require
 
 Signal: TypeAlias = Tensor | Complex
 Scaling: TypeAlias = Literal[
@@ -168,3 +169,23 @@ def complex_to_real(x: Complex, dim: Sequence[int], normalization: Scaling, last
     return _along(
         complex_to_complex(x, others, normalization, False), last, normalization, transform, length
     ).real
+
+
+@operator("aten.unfold_backward")
+def overlap_add(grad_in: Tensor, input_sizes: Shape, dim: int, size: Size, step: Size) -> Tensor:
+    """The sum of frames, each `step` after the last, with which `istft` ends."""
+    d = axis(dim, len(input_sizes))
+    require((step > 0) * (size > 0) * (size <= input_sizes[d]), f"no frames of {size} fit {input_sizes}")
+    count = (input_sizes[d] - size) // step + 1
+    frames = widened(expand(grad_in, (*replaced(input_sizes, d, count), size)))
+
+    def term(at: Shape, back: Size) -> Expr:
+        frame, offset = at[d] // step - back, at[d] % step + back * step
+        return choose(
+            sizes.within(frame, count) * (offset < size), frames[(*replaced(at, d, frame), offset)], 0
+        )
+
+    overlap = (sizes.ceildiv(size, step),)
+    return cast(
+        compute(input_sizes, lambda at: reduce("add", overlap, lambda k: term(at, k[0]))), grad_in.dtype
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from firebrick.errors import CompileError
@@ -15,7 +15,7 @@ from firebrick.ops.fallbacks import fall_back, handed_out, received
 from firebrick.ops.recorder import Recorder, recorder, recording
 from firebrick.ops.registry import OPERATORS, Unsupported, lower_node
 from firebrick.ops.selection import has_masks, without_masks
-from firebrick.ops.values import PARTS, Complex, Truth, Value, packed, parted, tensors_in
+from firebrick.ops.values import PARTS, Complex, Truth, Value, packed, parted
 from firebrick.tensor import Function, Origin, Tensor, tracing
 from firebrick.tensor.forms import Weight
 
@@ -51,6 +51,7 @@ def lower(graph: Graph, variant: Variant) -> Lowered:
         results = tuple(map(handed_out, slots, values))
         measures = _measure_inputs(variant, steps)
         functions, wirings = steps.functions(parameters, variant.guards)
+    functions = tuple(replace(function, precision=graph.precision) for function in functions)
     if steps.steps == [script.Run(0)]:
         return Lowered(functions, None, ())
     # Sizes are read from the inputs only once the first function has accepted those.
@@ -87,7 +88,7 @@ def _lower_block(block: Block, arguments: Sequence[Value], outer: _Scope) -> lis
         try:
             with tracing(origin, recorder().requirements):
                 values = _lower_node(node, scope)
-                recorder().vet(tensors_in(values))
+                recorder().vet(map(packed, values))
                 scope.names.update(_named(node.results, values, "results"))
         except CompileError as error:
             raise CompileError(str(error) if str(origin) in str(error) else f"{origin}: {error}") from error

@@ -9,7 +9,6 @@ from typing import Any
 from firebrick.graph import Axis, Symbol
 from firebrick.graph.terms import Term, rewrite, walk
 from firebrick.tensor import Requirement, Tensor
-from firebrick.tensor.expr import read
 from firebrick.tensor.forms import History, Map, Recurrence
 
 
@@ -58,18 +57,19 @@ def substituted(roots: list[Tensor], stand_ins: Mapping[Tensor, Tensor]) -> list
     """The roots, made from the stand-ins in place of the tensors that they stand for."""
     new = dict(stand_ins)
     recurrences: dict[Recurrence, Recurrence] = {}
+    done: dict[Term, Any] = {}
 
     def reread(term: Term) -> Any:
         if term.op != "read":
             return None
         tensor, *index = term.args
-        return read(new[tensor], [rewrite(i, reread) for i in index])
+        return term.rebuilt((new[tensor], *(rewrite(i, reread, done) for i in index)))
 
     def renewed(member: Any) -> Any:
         if isinstance(member, Recurrence):
             initial, updated = (tuple(new[t] for t in group) for group in (member.initial, member.updated))
             return recurrences.setdefault(member, replace(member, initial=initial, updated=updated))
-        return new[member] if isinstance(member, Tensor) else rewrite(member, reread)
+        return new[member] if isinstance(member, Tensor) else rewrite(member, reread, done)
 
     for tensor in upstream(roots, stand_ins.__contains__):
         form = tensor.form

@@ -12,7 +12,7 @@ from firebrick.graph.reals import Real, real
 from firebrick.ops.recorder import recorder
 from firebrick.ops.registry import operator
 from firebrick.ops.values import Complex, Value, item, truth
-from firebrick.tensor import Expr, Tensor, apply, as_expr, require, where
+from firebrick.tensor import Expr, Tensor, apply, as_expr, choose, reduce, require, where
 
 Number: TypeAlias = float | Sym | Real | Expr
 
@@ -147,10 +147,18 @@ def to_float(a: Number) -> Number:
 def _extreme(op: str, a: Any, b: Any) -> Number:
     if _is_size(a, b):
         return (sizes.maximum if op == "maximum" else sizes.minimum)(a, b)
-    if isinstance(a, Expr) or isinstance(b, Expr) or math.inf in (a, b) or -math.inf in (a, b):
+    if isinstance(a, Expr) or isinstance(b, Expr):
         return _on_data(op, a, b)
-    first = _at_least(a, b) if op == "maximum" else _at_least(b, a)
-    return add(multiply(to_float(a), first), multiply(b, 1 - first))
+    return _chosen(_at_least(a, b) if op == "maximum" else _at_least(b, a), a, b)
+
+
+def _chosen(condition: Size, a: Number, b: Number) -> Number:
+    if isinstance(condition, int):
+        return a if condition else b
+    # Weighing both sides keeps the result usable as a size, but would turn an infinity into NaN.
+    if any(isinstance(n, Expr) or (isinstance(n, float) and not math.isfinite(n)) for n in (a, b)):
+        return choose(condition, as_expr(a, DType.float64), b)
+    return add(multiply(a, condition), multiply(b, 1 - condition))
 
 
 _UNARY: dict[str, Callable[[Number], Value]] = {
@@ -202,6 +210,12 @@ for _name in (*_UNARY, *_BINARY):
     _register(_name)
 
 
+@operator("scalar.ite")
+def either(a: Number, b: Number, c: Number) -> Number:
+    """`b if a else c`."""
+    return _chosen(nonzero(a), b, c)
+
+
 @operator("aten.sym_size.int")
 def size_along(x: Tensor | Complex, dim: int) -> Size:
     return x.shape[dim]
@@ -234,6 +248,12 @@ def check_range(size: Size, min: int | None = None, max: int | None = None) -> N
         require(sizes.nonnegative(size - min), f"a value must be at least {min}")
     if max is not None:
         require(sizes.nonnegative(max - size), f"a value must be at most {max}")
+
+
+@operator("aten._linalg_check_errors")
+def check_factorisation(info: Tensor, api_name: str, is_matrix: bool) -> None:
+    failed = reduce("maximum", info.shape, lambda at: info[at].ne(0))
+    require(1 - _condition(failed), f"{api_name} failed, as the matrix is singular or not positive definite")
 
 
 @operator("aten._assert_tensor_metadata")

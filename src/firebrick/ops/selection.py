@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from firebrick.graph import DType, Shape, Size, sizes
 from firebrick.ops.creation import full
 from firebrick.ops.indexing import index_select
+from firebrick.ops.joining import stack
 from firebrick.ops.limits import MAX_ELEMENTS
 from firebrick.ops.promotion import cast
 from firebrick.ops.recorder import recorder
@@ -42,47 +43,49 @@ def _ranks(flags: Tensor) -> Tensor:
     return compute(flags.shape, lambda at: counts[at] - 1)
 
 
+def _count(flags: Tensor) -> Tensor:
+    return compute((), lambda _: reduce("add", flags.shape, lambda at: flags[at].to(DType.int64)))
+
+
+def _compacted(flags: Tensor, length: Size) -> Tensor:
+    """The positions of the first so many true elements of a vector."""
+    ranks = _ranks(flags)
+    targets = compute(flags.shape, lambda at: where(flags[at], ranks[at], -1))
+    return _placed(length, targets, compute(flags.shape, lambda at: as_expr(at[0], DType.int64)))
+
+
 def _true_positions(mask: Tensor) -> Tensor:
     """The row-major positions of the nonzero elements. One mask has one count, however often it is used."""
     memo, key = recorder().memo, (_true_positions, mask)
     if key not in memo:
-        flags = _flat(cast(mask, DType.bool))
-        total = reduce("add", flags.shape, lambda at: flags[at].to(DType.int64))
-        count, ranks = (
-            recorder().size_from(total, 0, min(sizes.high(mask.numel), MAX_ELEMENTS)),
-            _ranks(flags),
-        )
-        targets = compute(flags.shape, lambda at: where(flags[at], ranks[at], -1))
-        memo[key] = _placed(count, targets, compute(flags.shape, lambda at: as_expr(at[0], DType.int64)))
+        flags, most = _flat(cast(mask, DType.bool)), min(sizes.high(mask.numel), MAX_ELEMENTS)
+        memo[key] = _compacted(flags, recorder().size_from(_count(flags)[()], 0, most))
     positions: Tensor = memo[key]
     return positions
 
 
-def _coordinates(mask: Tensor) -> tuple[Size, Callable[[Size], list[Expr]]]:
-    """How many elements are nonzero, and the index of each."""
-    positions = _true_positions(mask)
+def _coordinates(positions: Tensor, shape: Shape) -> list[Tensor]:
+    """For each dimension, the index along it of each row-major position."""
 
-    def index(n: Size) -> list[Expr]:
-        rest, found = positions[n], []
-        for extent in reversed(mask.shape[1:]):
-            outer = rest / extent
-            rest, found = outer, [rest - outer * extent, *found]
-        return [rest, *found][: mask.rank]
+    def along(d: int, position: Expr) -> Expr:
+        steps = position / sizes.strides(shape)[d]
+        return steps - steps / shape[d] * shape[d] if d else steps
 
-    return positions.shape[0], index
+    return [compute(positions.shape, lambda at: along(d, positions[at])) for d in range(len(shape))]
 
 
 @operator("aten.nonzero")
 def nonzero(x: Tensor) -> Tensor:
-    count, index = _coordinates(x)
+    positions = _true_positions(x)
+    return stack(_coordinates(positions, x.shape), 1) if x.rank else full((positions.numel, 0), 0)
 
-    def element(at: Shape) -> Expr:
-        value = as_expr(0, DType.int64)
-        for d, coordinate in enumerate(index(at[0])):
-            value = choose(at[1] >= d, coordinate, value)
-        return value
 
-    return compute((count, x.rank), element)
+@operator("aten.nonzero_static")
+def nonzero_padded(x: Tensor, size: Size, fill_value: Size) -> Tensor:
+    flags = _flat(cast(x, DType.bool))
+    columns, count = _coordinates(_compacted(flags, size), x.shape), _count(flags)
+    rows = stack(columns, 1) if x.rank else full((size, 0), 0)
+    return compute(rows.shape, lambda at: where(count[()] > at[0], rows[at], fill_value))
 
 
 def _is_mask(index: Any) -> bool:
@@ -100,8 +103,7 @@ def without_masks(shape: Shape, indices: Sequence[Any]) -> tuple[Any, ...]:
     for mask in indices:
         if _is_mask(mask):
             conform(mask, shape[len(spelled) : len(spelled) + mask.rank])
-            count, index = _coordinates(mask)
-            spelled += [compute((count,), lambda at: index(at[0])[d]) for d in range(mask.rank)]
+            spelled += _coordinates(_true_positions(mask), mask.shape)
         else:
             spelled.append(mask)
     return tuple(spelled)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -69,17 +68,6 @@ def dtype_of(value: Any) -> DType:
 
 def is_scalar(value: Value) -> bool:
     return not isinstance(value, Tensor | Complex)
-
-
-def tensors_in(values: Iterable[Any]) -> list[Tensor]:
-    """The real tensors that the values consist of, or are read from."""
-    found: list[Tensor] = []
-    for value in values:
-        if isinstance(value, Complex):
-            found += [value.real, value.imag]
-        elif isinstance(value, Tensor | Expr):
-            found += [value] if isinstance(value, Tensor) else packed(value).form.operands
-    return found
 
 
 def packed(value: Value) -> Tensor:

@@ -26,13 +26,13 @@ class _Missed(Exception):
 class Driver:
     """Is called as one native function would be. Each call has its own slots, so threads share nothing."""
 
-    script: script.Script
+    program: script.Script
     functions: Sequence[Native]
     weights: Mapping[str, NDArray[Any]]
 
     def __call__(self, *arguments: NDArray[Any]) -> tuple[NDArray[Any], ...] | None:
         try:
-            return tuple(self._follow(self.script.main, dict(enumerate(arguments))))
+            return tuple(self._follow(self.program.main, dict(enumerate(arguments))))
         except _Missed:
             return None
 
@@ -45,7 +45,7 @@ class Driver:
         """The slots that a step fills."""
         match step:
             case script.Run(function):
-                wiring = self.script.wirings[function]
+                wiring = self.program.wirings[function]
                 results = self.functions[function](*[slots[slot] for slot in wiring.arguments])
                 if results is None:
                     raise InputError("A size that depends on data is too large.") if function else _Missed

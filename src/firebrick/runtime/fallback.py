@@ -56,9 +56,18 @@ def _overload(op: str, origin: str) -> Any:
     found = getattr(getattr(getattr(torch.ops, library), name, None), overload, None)
     if not isinstance(found, torch._ops.OpOverload):
         raise DeviceError(f"{origin} is left to PyTorch, but torch {torch.__version__} has no such operator.")
-    if found._schema.is_mutable or not script.may_fall_back(op):
+    if not script.may_fall_back(op) or not _is_pure(found):
         raise FormatError(f"{origin} has side effects, so a model may not leave it to PyTorch.")
     return found
+
+
+def _is_pure(overload: Any) -> bool:
+    """Whether it is a tensor operator that writes to nothing. TorchScript's built-ins are `aten` too."""
+    import torch
+
+    schema = overload._schema
+    returns_tensors = any("Tensor" in str(result.type) for result in schema.returns)
+    return returns_tensors and not schema.is_mutable and torch._C._dispatch_has_kernel(overload.name())
 
 
 def _matches(found: tuple[str, tuple[int, ...]], expected: tuple[str, tuple[int | None, ...]]) -> bool:
