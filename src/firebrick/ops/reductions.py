@@ -10,10 +10,10 @@ from firebrick.graph import DType, Shape, Size, sizes
 from firebrick.ops.arithmetic import power
 from firebrick.ops.promotion import cast, float_type, widened
 from firebrick.ops.registry import operator
-from firebrick.ops.shapes import axes, axis
-from firebrick.ops.unary import exp, log, sqrt
+from firebrick.ops.shapes import axes, axis, replaced
+from firebrick.ops.unary import exp, log, log1p, sqrt
 from firebrick.ops.views import reshape, transpose
-from firebrick.tensor import Expr, Tensor, apply, as_expr, compute, constant, reduce, require, where
+from firebrick.tensor import Expr, Tensor, apply, as_expr, choose, compute, constant, reduce, require, where
 from firebrick.tensor.expr import Combine
 from firebrick.tensor.forms import Scan
 
@@ -213,3 +213,21 @@ def running_extreme(x: Tensor, dim: int, combine: Combine) -> tuple[Tensor, Tens
         x.shape, lambda at: where(attains(values[at], best[at]), as_expr(at[d] if at else 0, DType.int64), 0)
     )
     return cast(best, x.dtype), scan(records, d, "maximum")
+
+
+@operator("aten.logcumsumexp")
+def logcumsumexp(x: Tensor, dim: int) -> Tensor:
+    """By doubling, since one shift for the whole row would let its early sums underflow."""
+    d, result = axis(dim, x.rank), widened(x)
+
+    def doubled(sums: Tensor, reach: int) -> Tensor:
+        def element(at: Shape) -> Expr:
+            a, b = sums[replaced(at, d, at[d] - reach)], sums[at]
+            gap = where(a.eq(b), 0, abs(a - b))
+            return choose(at[d] >= reach, apply("maximum", a, b) + log1p(exp(-gap)), b)
+
+        return compute(x.shape, element)
+
+    for bit in range((sizes.high(Rows.of(x, d).length) - 1).bit_length()):
+        result = doubled(result, 1 << bit)
+    return cast(result, x.dtype)
