@@ -122,7 +122,7 @@ def pow_(x: Value, exponent: Value) -> Tensor:
     return pointwise(power, x, exponent, rule=number_type)
 
 
-def _hypot(a: Expr, b: Expr) -> Expr:
+def hypot(a: Expr, b: Expr) -> Expr:
     large, small = apply("maximum", abs(a), abs(b)), apply("minimum", abs(a), abs(b))
     ratio = where(large.eq(0), 0, small / large)
     infinite = abs(a).eq(float("inf")) | abs(b).eq(float("inf"))
@@ -157,7 +157,7 @@ operator("aten.minimum", function=partial(apply, "minimum"))(binary)
 operator("aten.fmax", function=partial(_ignoring_nan, "maximum"))(binary)
 operator("aten.fmin", function=partial(_ignoring_nan, "minimum"))(binary)
 operator("aten.atan2", function=partial(apply, "atan2"), rule=float_type)(binary)
-operator("aten.hypot", function=_hypot, rule=float_type)(binary)
+operator("aten.hypot", function=hypot, rule=float_type)(binary)
 operator("aten.ldexp.Tensor", function=lambda a, b: a * apply("exp2", b), rule=float_type)(binary)
 operator(*_overloads("copysign"), function=partial(apply, "copysign"), rule=float_type)(binary)
 operator(*_overloads("fmod"), function=_truncated_remainder, rule=number_type)(binary)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from firebrick.ops.arithmetic import _hypot as hypot
+from firebrick.ops.arithmetic import hypot
 from firebrick.ops.promotion import float_type, pointwise
 from firebrick.ops.registry import Unsupported
 from firebrick.ops.values import PARTS, Complex

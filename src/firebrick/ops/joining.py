@@ -101,6 +101,9 @@ def pad(
 ) -> Tensor:
     if mode == "constant":
         return constant_pad(x, pad, 0 if value is None else value)
+    if mode == "circular":  # only what is left after cropping wraps round
+        x = constant_pad(x, tuple(sizes.minimum(amount, 0) for amount in pad), 0)
+        pad = tuple(sizes.maximum(amount, 0) for amount in pad)
     return border_pad(x, pad, mode)
 
 
