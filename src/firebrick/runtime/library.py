@@ -50,7 +50,8 @@ class Library:
             for name in exports:
                 builder.export_symbol(name)
             # A JIT never forgets a library, even an unloaded one, so each has a JIT of its own.
-            jit = llvm.create_lljit_compiler()
+            # JITLink puts all sections in one block. Mapped apart, code may be out of reach of its constants.
+            jit = llvm.create_lljit_compiler(use_jit_link=True)
             self._tracker = builder.link(jit, "firebrick")
         weakref.finalize(self, _drop, self._tracker, jit).atexit = False  # daemon threads may still be inside
 
