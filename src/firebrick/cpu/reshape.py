@@ -59,17 +59,30 @@ def simplified(nest: Nest) -> Nest:
             nest = nest.substituted(
                 (*nest.axes[: d - 1], joined, *nest.axes[d + 1 :]), dict(zip((outer, inner), index))
             )
+    return _without_divisions(nest)
+
+
+def _without_divisions(nest: Nest) -> Nest:
+    """An axis that is divided by a factor of its extent, as where heads are merged, becomes two."""
+    for term in walk(*nest.exprs):
+        if term.op == "floordiv" and term.args[0] in nest.axes:
+            axis, factor = term.args
+            if axis.extent % factor == 0 and sizes.low(factor) > 0:
+                d, outer, inner = nest.axes.index(axis), Axis(axis.extent // factor), Axis(factor)
+                axes = (*nest.axes[:d], outer, inner, *nest.axes[d + 1 :])
+                return _without_divisions(nest.substituted(axes, {axis: outer * factor + inner}))
     return nest
 
 
 def _run_as_one(nest: Nest, outer: Axis, inner: Axis) -> bool:
     """Whether the axes only ever appear as `outer * inner.extent + inner`."""
-    for term in walk(*nest.exprs):
-        for arg in () if term.op == "polynomial" else term.args:
-            if isinstance(arg, sizes.Sym) and not arg.symbols.isdisjoint((outer, inner)):
-                if sizes.split(arg, outer)[0] != sizes.split(arg, inner)[0] * inner.extent:
-                    return False
-    return True
+    return all(
+        sizes.split(arg, outer)[0] == sizes.split(arg, inner)[0] * inner.extent
+        for term in walk(*nest.exprs)
+        if term.op != "polynomial"
+        for arg in term.args
+        if isinstance(arg, sizes.Sym) and not arg.symbols.isdisjoint((outer, inner))
+    )
 
 
 def cut_at_condition(nest: Nest, bound: frozenset[Symbol]) -> list[Nest]:

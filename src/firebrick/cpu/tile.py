@@ -188,7 +188,7 @@ def choose_tile(
         Tile(height, vectors, lanes, pack)
         for pack in (1, 2, 4, 8, 16)
         if pack == 1 or (packable % pack == 0 and pack * sizes.high(columns) <= lanes)
-        for vectors in range(MAX_VECTORS if pack == 1 else 1, 0, -1)
+        for vectors in range(min(MAX_VECTORS, -(-max(sizes.high(columns), 1) * pack // lanes)), 0, -1)
         for height in range(min(MAX_ROWS, max(sizes.high(rows), 1)), 0, -1)
         if height * vectors + (vectors if height > 1 else 0) + spare <= machine.registers
     ]

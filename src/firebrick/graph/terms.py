@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 if TYPE_CHECKING:
     from firebrick.graph.sizes import Size, Symbol
 
-T = TypeVar("T", bound="Term")
+T = TypeVar("T")
 
 _serials = itertools.count()
 _interned: dict[Hashable, weakref.ref[Any]] = {}
@@ -39,7 +39,7 @@ class Term:
 
 
 def intern(key: Hashable, make: Callable[[], T]) -> T:
-    """The one live term with this key. `dict.setdefault` is atomic, so threads need no lock."""
+    """The one live object with this key. `dict.setdefault` is atomic, so threads need no lock."""
     entry = _interned.get(key)
     term: T | None = entry() if entry else None
     while term is None:

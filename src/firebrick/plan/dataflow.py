@@ -7,7 +7,8 @@ from typing import Literal, TypeAlias
 
 from firebrick.graph import Axis, Size
 from firebrick.plan.program import Routine, Schedule
-from firebrick.tensor import Function, Tensor, compute, tracing
+from firebrick.tensor import Function, Tensor, tracing
+from firebrick.tensor.expr import new_axes
 from firebrick.tensor.forms import Form, Given, History, Map, Recurrence, Weight
 
 # At load, in each call, or at each step of a recurrence.
@@ -26,7 +27,9 @@ class Dataflow:
 
 
 def _copy(tensor: Tensor) -> Tensor:
-    return replace(compute(tensor.shape, tensor.__getitem__), origin=tensor.origin)
+    """A tensor of its own, unlike one from `compute`."""
+    axes, index = new_axes(tensor.shape)
+    return Tensor(tensor.shape, tensor.dtype, Map(axes, tensor[index]), tensor.origin)
 
 
 def order(function: Function, schedule: Schedule) -> Dataflow:

@@ -82,11 +82,12 @@ def _epilogues(flow: Dataflow) -> set[Tensor]:
     readers = Counter(operand for form in flow.forms.values() for operand in form.operands)
     found: set[Tensor] = set()
     for tensor, form in flow.forms.items():
-        if isinstance(form, Routine) and form.has_epilogue:
+        if (isinstance(form, Routine) and form.has_epilogue) or (
+            isinstance(form, Map)
+            and all(term.op not in ("reduce", "choose") for term in walk(form.body))
+            and any(x in found and readers[x] == 1 and x.numel == tensor.numel for x in form.operands)
+        ):
             found.add(tensor)
-        elif isinstance(form, Map) and all(term.op not in ("reduce", "choose") for term in walk(form.body)):
-            if any(x in found and readers[x] == 1 and x.numel == tensor.numel for x in form.operands):
-                found.add(tensor)
     return found
 
 

@@ -44,6 +44,8 @@ def _kernel_lines(kernel: Kernel, name: Callable[[Tensor], str]) -> list[str]:
             return str(term)
         if term.op in ("constant", "size"):
             return str(term.args[0])
+        if term.op == "checked":
+            return text(term.args[0])
         if term.op == "read":
             return f"{name(term.args[0])}[{term.args[1]}]"
         if term in shared:
@@ -56,7 +58,12 @@ def _kernel_lines(kernel: Kernel, name: Callable[[Tensor], str]) -> list[str]:
             lines.append(f"{shared[term]} = {spelled}")
         return shared.get(term, spelled)
 
-    for n, operand in enumerate(kernel.operands.values()):
+    fused = (
+        body
+        for tensor, body in kernel.operands.items()
+        if kernel.routine and tensor not in kernel.routine.packed
+    )
+    for n, operand in enumerate(fused):
         lines.append(f"operand{n}{list(operand.axes)} = {text(operand.body)}")
     for store in kernel.stores:
         lines.append(

@@ -6,6 +6,7 @@ is no arithmetic on 16-bit floats; cast them to float32 and back.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -24,6 +25,15 @@ Operand: TypeAlias = "Expr | float | Sym | Real"
 Combine = Literal["add", "mul", "maximum", "minimum"]
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
+# Arithmetic on positions, as in masks built from `arange`, stays symbolic, where much of it can be proven.
+_ON_SIZES: dict[str, Callable[..., Size]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "eq": sizes.equal,
+    "lt": operator.lt,
+    "le": operator.le,
+}
 
 
 class Expr(Term):
@@ -129,6 +139,9 @@ class Lookup(Sym):
     def rebuilt(self, args: tuple[Any, ...]) -> Size:
         return lookup(*args)
 
+    def __repr__(self) -> str:
+        return f"lookup(below {self.args[1]})"
+
 
 def _make(op: str, dtype: DType, *args: Any) -> Expr:
     return intern((Expr, op, dtype, args), lambda: Expr(op, dtype, args))
@@ -165,7 +178,18 @@ def apply(op: str, *operands: Operand) -> Expr:
     """An elementwise operation, named as in `lang.elementwise.OPERATIONS`."""
     args = _alike(operands)
     assert not args[0].dtype.is_half, "16-bit floats are for storage only"
-    return _make(op, DType.bool if op in COMPARISONS else args[0].dtype, *args)
+    dtype = DType.bool if op in COMPARISONS else args[0].dtype
+    if op in _ON_SIZES and None not in (known := [_as_size(arg) for arg in args]):
+        size = _ON_SIZES[op](*known)
+        if max(-sizes.low(size), sizes.high(size)) < 2**63:
+            return as_expr(size, dtype)
+    if op == "and" and dtype is DType.bool and constant(True, dtype) in args:
+        return args[args[0].op == "constant" and args[0].args[0]]
+    return _make(op, dtype, *args)
+
+
+def _as_size(value: Expr) -> Size | None:
+    return value.args[0] if value.dtype is DType.int64 and value.op in ("size", "constant") else None
 
 
 def where(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
@@ -187,15 +211,21 @@ def choose(condition: Size, then: Operand, otherwise: Operand) -> Expr:
 
 def read(tensor: Tensor, index: Sequence[Size]) -> Expr:
     assert len(index) == len(tensor.shape), f"{len(index)} indices for the shape {tensor.shape}"
-    element = _make("read", tensor.dtype, tensor, *(0 if n == 1 else i for i, n in zip(index, tensor.shape)))
-    # An index from data is checked even where the element turns out not to depend on it.
+    return _make("read", tensor.dtype, tensor, *(0 if n == 1 else i for i, n in zip(index, tensor.shape)))
+
+
+def checked(element: Expr, index: Sequence[Size]) -> Expr:
+    """An element whose indices from data are checked, even where it turns out not to depend on them."""
     lookups = [term for term in walk(*index, prune="lookup") if term.op == "lookup"]
-    return _make("checked", tensor.dtype, element, *lookups) if lookups else element
+    return _make("checked", element.dtype, element, *lookups) if lookups else element
 
 
 def lookup(value: Expr, extent: Size, message: str) -> Size:
     """`value` as an index into a dimension that is not empty. `message` names the operation for the error."""
     args = (value.to(DType.int64), extent, message)
+    known = _as_size(args[0])
+    if known is not None and sizes.holds(sizes.within(known, extent)):
+        return known
     return intern((Lookup, args), lambda: Lookup("lookup", args, 0, max(sizes.high(extent) - 1, 0)))
 
 

@@ -9,9 +9,9 @@ from functools import cached_property
 from firebrick.graph import sizes
 from firebrick.graph.dtypes import DType
 from firebrick.graph.sizes import Axis, Shape, Size
-from firebrick.graph.terms import substitute, walk
+from firebrick.graph.terms import intern, substitute, walk
 from firebrick.tensor.context import Origin, current_origin
-from firebrick.tensor.expr import Combine, Expr, new_axes, read
+from firebrick.tensor.expr import Combine, Expr, checked, new_axes, read
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,11 @@ class Tensor:
         object.__setattr__(self, "is_constant", static and self.form.is_constant)
 
     def __getitem__(self, index: Sequence[Size] | Size) -> Expr:
-        return read(self, index if isinstance(index, Sequence) else (index,))
+        index = index if isinstance(index, Sequence) else (index,)
+        element = read(self, index)
+        if isinstance(self.form, Map) and self.form.body.op in ("constant", "size"):
+            element = self.form.at(index)
+        return checked(element, index)
 
     @property
     def rank(self) -> int:
@@ -186,7 +190,10 @@ def compute(shape: Sequence[Size], element: Callable[[Shape], Expr]) -> Tensor:
     """The tensor whose element at each index is `element(index)`."""
     axes, index = new_axes(shape)
     body = element(index)
-    return Tensor(tuple(shape), body.dtype, Map(axes, body))
+    # Models repeat themselves, as with one attention mask for every layer. Equal maps are one tensor.
+    places = {axis: intern((Axis, d, axis.extent), lambda: Axis(axis.extent)) for d, axis in enumerate(axes)}
+    key = (Tensor, tuple(places.values()), substitute(body, places))
+    return intern(key, lambda: Tensor(tuple(shape), body.dtype, Map(axes, body)))
 
 
 def recur(
