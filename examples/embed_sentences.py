@@ -8,7 +8,7 @@ from transformers import AutoModel, AutoTokenizer
 import firebrick
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
-MAX_SENTENCES, MAX_TOKENS = 64, 256
+MAX_SENTENCES, MAX_TOKENS = 16, 128
 SENTENCES = [
     "How do I stop the robot?",
     "Rain is likely this afternoon.",

@@ -63,6 +63,9 @@ def compile(
 
     A factory takes no arguments. It returns a module or a function, alone or in a pair with its examples.
     """
+    from firebrick.api.compilation import require_torch
+
+    require_torch()
     if inputs and examples:
         raise typer.BadParameter("Give --input or --example, not both.")
     factory = None if os.path.isfile(source) else FACTORY.fullmatch(source)

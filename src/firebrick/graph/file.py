@@ -135,5 +135,5 @@ def _refusing(verdict: str, remedy: str) -> Iterator[None]:
         yield
     except KeyError as error:
         raise FormatError(f"{verdict}: it lacks {error}. {remedy}") from error
-    except (ValueError, TypeError, IndexError, RecursionError) as error:
+    except (ValueError, TypeError, IndexError, ArithmeticError, RecursionError) as error:
         raise FormatError(f"{verdict}: {error}. {remedy}") from error
