@@ -172,6 +172,7 @@ def test_calls_that_succeed_or_fail_leak_no_references(check):
                 with pytest.raises(firebrick.InputError):
                     model(*wrong)
         gc.collect()
+        sys._clear_type_cache()  # it keeps thousands of attribute names alive
         return np.array([sys.getallocatedblocks(), *map(sys.getrefcount, watched)])
 
     before = calls()

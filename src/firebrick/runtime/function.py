@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -95,7 +94,7 @@ class NativeFunction:
             clocks=0 if clocks is None else address(clocks),
             spares=address(self.spares),
             otherwise=otherwise,
-            fail=functools.partial(_fail, manifest),
+            fail=lambda words: _fail(manifest, words),
             owners=(self, clocks),
         )
         return process.native_callable(entry)

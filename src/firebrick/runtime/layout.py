@@ -66,7 +66,7 @@ ENTRY = np.dtype(
         ("threads", WORD),
         ("clocks", WORD),
         ("spares", WORD),  # SPARE_BLOCKS references, each to a block of scratch memory or to None
-        ("otherwise", OBJECT),  # takes the call when the arguments do not fit
+        ("otherwise", OBJECT),  # the function that takes the call when the arguments do not fit
         ("fail", OBJECT),  # raises the error for the bytes of three words: failure, index and extent
         ("owners", OBJECT),  # keeps all of the addresses above valid
     ]

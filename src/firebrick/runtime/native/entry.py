@@ -27,7 +27,7 @@ from firebrick.lang.values import named_intrinsic
 from firebrick.runtime.body import Frame
 from firebrick.runtime.layout import ENTRY, PROCESS, SLOT
 from firebrick.runtime.native.exports import FITS, GIVEN_WORDS, MISSES, Need
-from firebrick.runtime.native.foreign import ARRAY, WORD, Record, call, perform, words
+from firebrick.runtime.native.foreign import ARRAY, WORD, Record, call, perform, vectorcall, words
 from firebrick.runtime.native.scratch import borrowed
 from firebrick.runtime.native.values import Seen, make_result, read_argument
 
@@ -72,7 +72,7 @@ def write_entry(module: Module) -> list[str]:
             with borrowed(module, entry, entry["work_words"] * WORD.itemsize, STACK_WORK_BYTES) as work:
                 result.set(attempt(entry.address, work, arguments))
         with when(result.get().eq(DECLINED)):
-            leave(call("PyObject_Vectorcall", entry["otherwise"], arguments, count, keywords))
+            leave(vectorcall(entry["otherwise"], arguments, count, keywords))
         return result.get()
 
     def try_call(entry: Value, work: Value, arguments: Pointer) -> Value:
@@ -185,6 +185,6 @@ def _fail(this: Call) -> Value:
     description = stack(WORD, 1)
     description[0] = call("PyBytes_FromStringAndSize", this.frame + Frame.FAILURE, 3 * WORD.itemsize)
     with when(description[0].ne(0)):
-        perform("PyObject_Vectorcall", this.entry["fail"], description, 1, 0)
+        vectorcall(this.entry["fail"], description, 1)
         perform("Py_DecRef", description[0])
     return integer(0)

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from firebrick.graph import DType
-from firebrick.lang import Pointer, Value, const, external, integer, pointer
+from firebrick.lang import Pointer, Value, const, external, function_at, integer, pointer
 from firebrick.lang.module import Passed
 
 WORD = DType.int64
 
 OBJECT = np.dtype([("references", "i8"), ("type", "i8")])
+
+TYPE = np.dtype({"names": ["vectorcall_offset"], "formats": ["i8"], "offsets": [56]})
 
 # The start of PyArrayObject and of PyArray_Descr, which NumPy 1 and 2 agree on.
 ARRAY = np.dtype(
@@ -109,6 +111,13 @@ def call(name: str, *arguments: Passed) -> Value:
 def perform(name: str, *arguments: Passed) -> None:
     """Call a function of the process for its effect."""
     external(name)(*arguments)
+
+
+def vectorcall(callable_: Value, arguments: Pointer, count: Value | int, keywords: Value | int = 0) -> Value:
+    """Call a Python or built-in function, or a method descriptor. Python 3.10 exports nothing that does."""
+    offset = Record(callable_, OBJECT).follow("type", TYPE)["vectorcall_offset"]
+    result: Value = function_at(words(callable_ + offset).load(), WORD)(callable_, arguments, count, keywords)
+    return result
 
 
 def c_int(value: Value | int) -> Value:

@@ -33,6 +33,7 @@ from firebrick.runtime.native.foreign import (
     call,
     perform,
     round_up,
+    vectorcall,
     words,
 )
 
@@ -87,7 +88,7 @@ def _read_integer(value: Value, given: Pointer) -> Value:
 
 def _read_tensor(process: Record, slot: Record, argument: Pointer, given: Pointer) -> Value:
     # DLPack describes a lazily negated view as the memory under it.
-    negated = call("PyObject_Vectorcall", process["is_negated"], argument, 1, 0)
+    negated = vectorcall(process["is_negated"], argument, 1)
     perform("Py_DecRef", negated)
     _refuse_if(negated.ne(process["false"]), clearing_error=True)
 
