@@ -40,6 +40,7 @@ STEPS = {
     "cumsum": lambda x, y, n: x.cumsum(n % 3),
     "sort": lambda x, y, n: x.sort(dim=1 + n % 2, descending=n > 8).values,
     "pool": lambda x, y, n: F.max_pool1d(x, 3, 1 + n % 2, 1),
+    "window": lambda x, y, n: F.avg_pool2d(x, 4, 2, 2, ceil_mode=n > 8),
     "upsample": lambda x, y, n: F.interpolate(x, scale_factor=2, mode="linear" if n % 2 else "nearest"),
     "linear": lambda x, y, n: F.linear(x, weights(n, x.shape[2])),
     "conv": lambda x, y, n: F.conv1d(x, weights(n, x.shape[1], 3), padding=1),

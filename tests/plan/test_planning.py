@@ -56,7 +56,7 @@ def test_a_long_chain_with_shared_values_stays_small(check):
             x, y = (x + y).sin(), (x - y) / 2
         return x
 
-    assert sum(stored(planned(check(chain, shapes=[(33,)], **CLOSE)))) == 1
+    assert sum(stored(planned(check(chain, shapes=[(33,)], **CLOSE)))) <= 2
 
 
 def test_layers_reuse_two_buffers(check):

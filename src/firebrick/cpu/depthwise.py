@@ -37,7 +37,7 @@ class Depthwise(Direct):
 def _multiply_lanes(
     known: lang.Sizes, tile: Tile, walk: Walk, image: Pointer, filters: Pointer, sums: Pointer, *_: object
 ) -> None:
-    """A row of outputs, one vector at a time. Each input is loaded once for all the taps of a filter's row."""
+    """A row of outputs, one vector at a time. Each input is loaded once for a whole row of taps."""
     *outer, (taps, tap_step), _one_channel = [(sizes.high(n), sizes.high(step)) for n, step in walk.loops]
     pixel_step, filter_step = sizes.high(walk.left_row), sizes.high(walk.right_step)
     with lang.loop(tile.vectors * tile.lanes, step=tile.lanes) as channel:

@@ -39,10 +39,10 @@ class Direct(Sliding):
     def walk(self, band: Array, sums: Array, prefetches: int = 0) -> Walk:
         *pitches, channel = band.strides
         windows, tile = self.problem.windows, self.tile
-        loops = [(window.taps, window.dilation * pitch) for window, pitch in zip(windows, pitches)]
-        loops.append((self.problem.channels // tile.pack, channel * tile.pack))
+        taps = [(window.taps, window.dilation * pitch) for window, pitch in zip(windows, pitches)]
+        loops = (*taps, (self.problem.channels // tile.pack, channel * tile.pack))
         left_row = windows[-1].stride * pitches[-1]
-        return Walk(tuple(loops), left_row, tile.columns * tile.pack, sums.strides[-2], prefetches)
+        return Walk(loops, left_row, tile.columns * tile.pack, sums.strides[-2], prefetches)
 
     @property
     def widths(self) -> list[int]:
@@ -57,7 +57,7 @@ class Direct(Sliding):
     def tiles_over(
         self, site: Site, band: Array, result: Callable[[Task, Shape, Expr], Expr]
     ) -> Callable[[Task], None]:
-        """What passes a panel over the band. `result` turns the sum at a place in the block into an output."""
+        """What passes a panel over a band. `result` turns a sum, at its place in the block, to an output."""
         tile, problem = self.tile, self.problem
         sums = site.local(band.buffer.dtype, (tile.rows, tile.columns))
         options = heights(tile, self.counts(-1))

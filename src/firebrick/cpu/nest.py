@@ -100,7 +100,7 @@ class _Loops:
         axis, inner = nest.axes[0], replace(nest, axes=nest.axes[1:])
         if sizes.high(axis.extent) <= 0:
             return
-        parts = cut_at_condition(nest, outer.bound) if self.cuts < MAX_CUTS else []
+        parts = cut_at_condition(nest, outer.bound - {outer.lane}) if self.cuts < MAX_CUTS else []
         self.cuts += bool(parts)
         for part in parts:
             self.write(outer, part, part.axes[0] if axis is vector else vector, copy)

@@ -1,7 +1,7 @@
 """Matmul on scaled 16-bit integers with 32-bit sums, for `precision="half"`.
 
-Each row and each column is scaled by its length, so by the Cauchy-Schwarz inequality no sum can overflow. That
-keeps about five times the accuracy of bfloat16 at the same speed, and AVX2 has the instruction too.
+Each row and each column is scaled by its length, so by the Cauchy-Schwarz inequality no sum can overflow.
+That keeps more digits than bfloat16 at the same rate, and AVX2 has the instruction too.
 """
 
 from __future__ import annotations

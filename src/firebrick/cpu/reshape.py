@@ -44,8 +44,8 @@ def simplified(nest: Nest) -> Nest:
             return None
         body = rewrite(body, unroll, done)
         points = itertools.product(*(range(axis.extent) for axis in axes))
-        elements = (substitute(body, dict(zip(axes, point))) for point in points)
-        return functools.reduce(functools.partial(apply, combine), elements)
+        elements: list[Expr] = [substitute(body, dict(zip(axes, point))) for point in points]
+        return functools.reduce(lambda a, b: apply(combine, a, b), elements)
 
     nest = Nest(nest.axes, tuple(rewrite(expr, unroll, done) for expr in nest.exprs))
     nest = nest.substituted(

@@ -12,7 +12,7 @@ from firebrick import lang
 from firebrick.cpu.nest import write_stores
 from firebrick.cpu.scope import Scope
 from firebrick.graph import Axis, DType, Shape, Size, sizes
-from firebrick.graph.terms import substitute
+from firebrick.graph.terms import Term, substitute
 from firebrick.lang import Pointer, Value
 from firebrick.plan import Kernel, Routine, Store
 from firebrick.tensor import Expr, Tensor
@@ -75,7 +75,7 @@ class Site:
         return self.kernel.operands[tensor].at(index)
 
     def local(self, dtype: DType, shape: Sequence[Size], order: Sequence[int] | None = None) -> Array:
-        """Uninitialised memory of this thread's own, with its dimensions in this order. Take it first of all."""
+        """Uninitialised memory of this thread's own, with its dimensions in this order. Take it first."""
         order = range(len(shape)) if order is None else order
         strides = dict(zip(order, sizes.strides([shape[d] for d in order])))
         buffer = Tensor((sizes.product(shape),), dtype, Given())
@@ -87,7 +87,7 @@ class Site:
     def tasks(self, shape: Sequence[Size]) -> Iterator[tuple[Scope, Shape]]:
         """A loop over every index of the shape, shared among the threads.
 
-        Each takes its own stretch in order, which keeps its data in its cache, and then helps with the others'.
+        Each takes its own stretch in order, which keeps its data in its cache, then helps the others.
         """
         count = sizes.product(shape)
         if not self.shared or sizes.high(count) <= 1:
@@ -109,7 +109,8 @@ class Site:
 
     def finish(self, scope: Scope, axes: Sequence[Axis], index: Sequence[Size], value: Expr) -> None:
         """Hand the result's elements at `index`, over these axes, to the kernel's epilogue."""
-        binding, done = dict(zip(self.kernel.axes, index)), {}
+        binding = dict(zip(self.kernel.axes, index))
+        done: dict[Term, object] = {}
         stores = [
             Store(
                 substitute(s.target, binding, done),

@@ -24,7 +24,7 @@ POINTS = tuple(map(Fraction, ("0", "1", "-1", "2", "-2", "1/2", "-1/2")))
 
 @dataclass(frozen=True)
 class Algorithm:
-    """A long filter is cut into `sections` as long as the outputs, so that all share the transformed inputs."""
+    """A long filter is cut into `sections` as long as a tile, which all share the transformed inputs."""
 
     inputs: Matrix  # B
     taps: Matrix  # G
@@ -53,7 +53,9 @@ def _matrix(rows: Sequence[Sequence[Fraction | int]]) -> Matrix:
 def _with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
     coefficients = [Fraction(1)]
     for root in roots:
-        coefficients = [a - root * b for a, b in zip([0, *coefficients], [*coefficients, 0])]
+        coefficients = [
+            a - root * b for a, b in itertools.pairwise([Fraction(0), *coefficients, Fraction(0)])
+        ]
     return coefficients
 
 
@@ -64,7 +66,7 @@ def toom_cook(width: int, taps: int) -> Algorithm:
         return Algorithm(identity, _matrix([[1]] * width), identity)
     points = POINTS[: width + taps - 2]
     others = [[q for q in points if q != p] for p in points]
-    inputs = [[*_with_roots(roots), 0] for roots in others] + [[*_with_roots(points)]]
+    inputs = [[*_with_roots(roots), Fraction(0)] for roots in others] + [[*_with_roots(points)]]
     filters = [
         [p**k / math.prod(p - q for q in roots) for k in range(taps)] for p, roots in zip(points, others)
     ]
@@ -75,7 +77,7 @@ def toom_cook(width: int, taps: int) -> Algorithm:
 
 
 def strided(width: int, taps: int, stride: int) -> Algorithm:
-    """Every `stride`th tap makes a filter of its own over every `stride`th input, and their outputs add up."""
+    """Every `stride`th tap makes a filter of its own over every `stride`th input. Their outputs add up."""
     phases = [toom_cook(width, len(range(phase, taps, stride))) for phase in range(min(stride, taps))]
 
     def spread(matrices: list[Matrix], length: int) -> Matrix:
@@ -106,7 +108,7 @@ def algorithms(taps: int, stride: int, most_points: int, sectioned: bool) -> Ite
 
 
 def transform(matrix: Matrix, values: Sequence[Value]) -> list[Value]:
-    """`matrix @ values`. Opposite points give rows or columns that differ only in signs, and share their work."""
+    """`matrix @ values`. Rows or columns that differ only in signs, from opposite points, share work."""
     rows, values = [list(row) for row in matrix], list(values)
     for j in range(len(values) - 1):
         if _are_twins([row[j] for row in rows], [row[j + 1] for row in rows]):

@@ -44,7 +44,8 @@ class DType(Enum):
         if self is DType.bfloat16:
             import ml_dtypes  # slow to import, and few models need it
 
-            return np.dtype(ml_dtypes.bfloat16)
+            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat16
         return np.dtype(self.name)
 
     @property

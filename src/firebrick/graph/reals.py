@@ -1,4 +1,4 @@
-"""Sizes that pass through floating point, as in `floor(n * scale)`. The arithmetic is float64, as in torch."""
+"""Sizes that pass through floating point, as in `floor(n * scale)`. They use float64, as torch does."""
 
 from __future__ import annotations
 

@@ -63,10 +63,9 @@ def rewrite(root: Any, replace: Callable[[Term], Any], done: dict[Term, Any] | N
     return done[root]
 
 
-def substitute(root: Any, values: Mapping[Symbol, Size], done: dict[Term, Any] | None = None) -> Any:
+def substitute(root: Any, values: Mapping[Any, Size], done: dict[Term, Any] | None = None) -> Any:
     """`root` with symbols replaced by sizes. With an integer for every symbol, this evaluates a size."""
-    lookup: Mapping[Any, Size] = values
-    return rewrite(root, lambda term: term if term.symbols.isdisjoint(values) else lookup.get(term), done)
+    return rewrite(root, lambda term: term if term.symbols.isdisjoint(values) else values.get(term), done)
 
 
 def walk(*roots: Any, prune: str = "") -> Iterator[Term]:

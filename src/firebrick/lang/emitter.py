@@ -32,7 +32,7 @@ def writing(emitter: Emitter) -> Iterator[None]:
 
 
 def has_feature(name: str) -> bool:
-    """Whether the target has an LLVM feature, such as `avx512f`. An intrinsic that it lacks kills the process."""
+    """Whether the target has an LLVM feature, such as `avx512f`. Using one that it lacks kills LLVM."""
     return name in current().features
 
 

@@ -7,7 +7,7 @@ from functools import reduce
 from operator import add, mul, sub, truediv
 from typing import Any
 
-from firebrick.graph import DType, Size, Sym, sizes
+from firebrick.graph import DType, Shape, Size, Sym, sizes
 from firebrick.graph.reals import FLOOR_LIMIT, Number, Real
 from firebrick.graph.terms import Term
 from firebrick.lang.values import Value, const, greater, integer, intrinsic, lesser, select
@@ -60,9 +60,8 @@ class Sizes:
             ordered = sorted(
                 sizes.terms(size).items(), key=lambda t: t[0][-1].serial if t[0] else float("inf")
             )
-            return reduce(
-                add, (reduce(mul, map(self.size, (c, *m) if c != 1 or not m else m)) for m, c in ordered)
-            )
+            products: list[Shape] = [m if c == 1 and m else (c, *m) for m, c in ordered]
+            return reduce(add, (reduce(mul, map(self.size, factors)) for factors in products))
         if size.op == "floor":
             x = lesser(greater(self.real(size.args[0]), -FLOOR_LIMIT), FLOOR_LIMIT)
             whole = x.to(DType.int64)

@@ -64,7 +64,7 @@ def choose_inlined(flow: Dataflow, layouts: Mapping[Tensor, Layout]) -> set[Tens
                 sites = [Use(tensor, layout.narrow(form.axes), (), loops, True, 0)]
             for site in sites:
                 for source, use in _reads(form, site):
-                    uses[source].setdefault(replace(use, index=layouts[source].narrow(use.index)))
+                    uses[source].setdefault(_hoisted(replace(use, index=layouts[source].narrow(use.index))))
         elif isinstance(form, Routine):
             for operand in form.operands:
                 axes, index = new_axes(operand.shape)
@@ -93,7 +93,8 @@ def _epilogues(flow: Dataflow) -> set[Tensor]:
 
 def _reads(form: Map, site: Use) -> Iterator[tuple[Tensor, Use]]:
     """The uses that a map makes of its operands, when it is computed at this site."""
-    binding, done = dict(zip(form.axes, site.index)), {}
+    binding = dict(zip(form.axes, site.index))
+    done: dict[Term, object] = {}
     seen: set[tuple[Term, tuple[Size, ...]]] = set()
 
     def visit(term: object, use: Use) -> Iterator[tuple[Tensor, Use]]:
@@ -117,13 +118,18 @@ def _reads(form: Map, site: Use) -> Iterator[tuple[Tensor, Use]]:
     return visit(form.body, site)
 
 
+def _hoisted(use: Use) -> Use:
+    """The use, out of the inner loops that do not move it."""
+    moving = frozenset().union(*map(sizes.symbols, use.index))
+    loops = use.loops
+    while use.hoists and loops and loops[-1] not in moving:
+        loops = loops[:-1]
+    return replace(use, loops=loops)
+
+
 def _evaluations(use: Use, layout: Layout) -> int:
     """How many elements a typical call would compute for this use."""
-    moving = frozenset().union(*map(sizes.symbols, use.index))
-    loops = list(use.loops)
-    while use.hoists and loops and loops[-1] not in moving:
-        loops.pop()
-    trips = {axis: sizes.typical(axis.extent) for axis in loops}
+    trips = {axis: sizes.typical(axis.extent) for axis in use.loops}
     for position, extent in zip(use.index, layout.extents):
         # Padding and concatenation run an axis past a dimension, but read only inside it.
         for axis in trips.keys() & sizes.symbols(position):

@@ -65,7 +65,7 @@ def place_scratch(steps: tuple[Step, ...], placed: Container[Tensor]) -> tuple[d
 
 
 def _take(free: list[_Slot], size: Size) -> _Slot:
-    """The smallest free slot that fits, or else the largest. The last one freed wins a tie: it is in cache."""
+    """The smallest free slot that fits, or else the largest. A tie goes to the one still in cache."""
     needed = sizes.typical(size)
     slot = min(reversed(free), key=lambda s: (s.typical < needed, abs(s.typical - needed)), default=None)
     if slot is None:
