@@ -125,6 +125,14 @@ def test_sizes_that_must_agree_are_named(check):
         model(torch.ones(10), torch.ones(4))
 
 
+def test_tied_sizes_are_explained(check):
+    model = check(lambda a, b: a @ b, shapes=[[(3, 2), (2,)], [(3, 9), (9,)]])
+    with pytest.raises(
+        InputError, match="`b` is 5, but it must be 4, because dimension 1 of `a` has length 4"
+    ):
+        model(torch.ones(3, 4), torch.ones(5))
+
+
 @pytest.fixture(scope="module")
 def lookup():
     return firebrick.compile(torch.nn.Embedding(10, 3).eval(), (torch.tensor([1, 2]),))

@@ -17,7 +17,6 @@ def explain(graph: Graph, shapes: Shapes) -> InputError:
     for spec, shape in zip(specs, shapes):
         for reason in _out_of_range(spec, shape):
             return InputError(reason)
-    # A variant whose ranges take these sizes has the most to say about them.
     for variant in graph.variants:
         for reason in _disagreements(variant, specs, shapes):
             return InputError(reason)
@@ -57,6 +56,8 @@ def _disagreements(variant: Variant, specs: Sequence[InputSpec], shapes: Shapes)
         for spec, expected, shape in zip(specs, variant.shapes, shapes)
         for dimension, (size, length) in enumerate(zip(expected, shape))
     ]
+    if any(isinstance(size, int) and size != length for size, length, _ in dimensions):
+        return
     values: dict[Symbol, int] = {}
     places: dict[Symbol, str] = {}
     for size, length, place in dimensions:
