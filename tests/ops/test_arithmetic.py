@@ -51,6 +51,10 @@ def test_floor_division_of_floats_is_exact(check):
     )
 
 
+def test_the_next_float_is_exact(check):
+    check(lambda a, b: torch.nextafter(a, b), examples=(EDGES[:, None], EDGES), rtol=0, atol=0)
+
+
 def test_integer_division_by_zero_fails_the_call(check):
     model = check(lambda a, b: a // b, examples=(torch.tensor([4, 5]), torch.tensor([2, 1])))
     with pytest.raises(firebrick.InputError, match="division by zero"):

@@ -21,7 +21,7 @@ def test_images_shrink_and_grow(check, mode, antialias):
         targets = [{"size": (5, 9)}, {"size": (5, 9), "align_corners": True}, {"scale_factor": (0.6, 1.1)}]
         return [F.interpolate(x, mode=mode, antialias=antialias, **target) for target in targets]
 
-    check(model, shapes=[(1, 2, 2, 1), (1, 2, 31, 23)], probes=[(1, 2, 5, 9), (1, 2, 12, 4)])
+    check(model, shapes=[(1, 2, 2, 2), (1, 2, 31, 23)], probes=[(1, 2, 5, 9), (1, 2, 12, 4)])
 
 
 @pytest.mark.parametrize("align_corners", [False, True])

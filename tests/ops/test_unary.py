@@ -21,6 +21,14 @@ def test_functions_made_from_others_hold_at_every_magnitude(check, dtype):
     check(each(names), examples=(VALUES[VALUES.abs() != 89].to(dtype),))
 
 
+def test_bessel_functions_hold_on_both_sides_of_their_switch_of_series(check):
+    check(each("i0 i1 i0e i1e", torch.special), examples=(torch.linspace(-60, 60, 241, dtype=torch.float64),))
+
+
+def test_the_normal_quantile_keeps_its_tail(check):
+    check(each("ndtri", torch.special), examples=(VALUES,))
+
+
 def test_rounding_signs_and_classes(check):
     check(
         each("ceil floor round trunc frac sign signbit isnan isinf isfinite isposinf abs neg"),

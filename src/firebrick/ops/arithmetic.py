@@ -8,7 +8,7 @@ from typing import Literal
 
 from firebrick.graph import DType
 from firebrick.ops.promotion import bits_type, elementwise, float_type, number_type, pointwise, result_type
-from firebrick.ops.registry import Scalar, Value, operator
+from firebrick.ops.registry import Scalar, Unsupported, Value, operator
 from firebrick.tensor import Expr, Tensor, apply, as_expr, constant, lookup, require, where
 
 Binary = Callable[[Expr, Expr], Expr]
@@ -127,6 +127,20 @@ def hypot(a: Expr, b: Expr) -> Expr:
     ratio = where(large.eq(0), 0, small / large)
     infinite = abs(a).eq(float("inf")) | abs(b).eq(float("inf"))
     return where(infinite, float("inf"), large * apply("sqrt", apply("fma", ratio, ratio, 1)))
+
+
+def _next_after(a: Expr, b: Expr) -> Expr:
+    bits = a.bitcast(DType.int32 if a.dtype is DType.float32 else DType.int64)
+    moved = where((a < b) ^ (a < 0), bits + 1, bits - 1).bitcast(a.dtype)
+    smallest = apply("copysign", constant(1, bits.dtype).bitcast(a.dtype), b)
+    return where(a.ne(a) | b.ne(b), a + b, where(a.eq(b), b, where(a.eq(0), smallest, moved)))
+
+
+@operator("aten.nextafter")
+def nextafter(x: Tensor, other: Tensor) -> Tensor:
+    if float_type(x, other).is_half:
+        raise Unsupported("the neighbours of a 16-bit float are not those of its float32")
+    return pointwise(_next_after, x, other, rule=float_type)
 
 
 def _ignoring_nan(op: str, a: Expr, b: Expr) -> Expr:

@@ -71,9 +71,10 @@ def _convolve(
 
 @dataclass(frozen=True)
 class _Spread:
-    """One dimension of a transposed convolution: tap `k` takes input `i` to `i*stride + k*dilation - padding`.
+    """One dimension of a transposed convolution: tap `k` adds input `i` to one output.
 
-    Taps that lie a `period` apart reach the same outputs. They form a phase, which is an ordinary convolution.
+    That is `i*stride + k*dilation - padding`. So taps that lie a `period` apart reach the same outputs: they
+    form a phase, which is an ordinary convolution.
     """
 
     taps: int

@@ -18,7 +18,7 @@ from firebrick.tensor.expr import Combine, neutral
 
 @dataclass(frozen=True)
 class Window:
-    """Along one dimension, output `i` pools the inputs from `start(i)` to `end(i)`, at most `taps` of them."""
+    """Along one dimension, output `i` pools at most `taps` inputs, from `start(i)` to `end(i)`."""
 
     outputs: Size
     taps: Size

@@ -103,6 +103,15 @@ def addbmm(x: Tensor, batch1: Tensor, batch2: Tensor, beta: Scalar, alpha: Scala
     return _biased(total(products, "add", 0, dtype=products.dtype), x, batch1.dtype, alpha, beta)
 
 
+@operator("aten.bilinear")
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    outputs, left, right = weight.shape
+    batch, second = input1.shape[:-1], conform(input2, (*input1.shape[:-1], right))
+    halfway = product(input1, reshape(transpose(weight, 0, 1), (left, outputs * right)))
+    result = product(reshape(halfway, (*batch, outputs, right)), unsqueeze(cast(second, halfway.dtype), -1))
+    return _biased(reshape(result, (*batch, outputs)), bias, input1.dtype)
+
+
 def _shared_heads(x: Tensor, heads: Size) -> Tensor:
     """Keys or values with each head repeated for the group of query heads that shares it."""
     d = x.rank - 3

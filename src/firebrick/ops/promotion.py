@@ -93,7 +93,7 @@ def elementwise(function: Callable[..., Expr], operands: Sequence[Value], dtypes
 def pointwise(
     function: Callable[..., Expr], *operands: Value, rule: Callable[..., DType] = result_type
 ) -> Tensor:
-    """`function` of operands promoted by the rule. Its result is rounded to that type, unless it is a bool."""
+    """`function` of operands promoted by the rule. A result other than a bool is rounded to that type."""
     dtype = rule(*operands)
 
     def rounded(*elements: Expr) -> Expr:

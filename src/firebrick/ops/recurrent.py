@@ -65,7 +65,7 @@ def _sweep(
     input_weight, hidden_weight, *rest = weights
     input_bias, hidden_bias, *projections = rest if biased else [None, None, *rest]
     projected, steps = linear(x, input_weight, input_bias), x.shape[0]
-    require_rank(projected, 3)
+    require(steps > 0, "a recurrent layer needs at least one step")
 
     def update(step: Size, states: list[Tensor]) -> list[Tensor]:
         now = compute(projected.shape[1:], lambda at: projected[(step, *at)])

@@ -55,7 +55,7 @@ def lower_node(op: str, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
     if op not in OPERATORS:
         raise Unsupported(f"{op} has no lowering")
     lowering = OPERATORS[op]
-    signature, hints = _contract(lowering.func)
+    signature, hints = contract(lowering.func)
     named = {"x" if key in ("self", "input") and "x" in hints else key: v for key, v in arguments.items()}
     try:
         signature.bind(**lowering.keywords, **named)
@@ -68,7 +68,7 @@ def lower_node(op: str, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
 
 
 @cache
-def _contract(lowering: Callable[..., Any]) -> tuple[inspect.Signature, dict[str, Any]]:
+def contract(lowering: Callable[..., Any]) -> tuple[inspect.Signature, dict[str, Any]]:
     return inspect.signature(lowering), get_type_hints(lowering, localns=_ALIASES)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from firebrick.graph import DType, sizes
+from firebrick.graph import DType, Shape, sizes
 from firebrick.ops.arithmetic import div, masked_fill, mul
 from firebrick.ops.creation import as_tensor, full, full_like
 from firebrick.ops.indexing import (
@@ -18,12 +18,12 @@ from firebrick.ops.indexing import (
     wrapped,
 )
 from firebrick.ops.joining import constant_pad
-from firebrick.ops.promotion import cast, pointwise
-from firebrick.ops.reductions import scan
+from firebrick.ops.promotion import cast, pointwise, widened
+from firebrick.ops.reductions import extreme, scan
 from firebrick.ops.registry import Scalar, Value, operator
 from firebrick.ops.shapes import broadcast, broadcast_shape, conform, require_rank
 from firebrick.ops.views import expand, reshape
-from firebrick.tensor import Tensor, apply, as_expr, compute, require, where
+from firebrick.tensor import Expr, Tensor, apply, as_expr, compute, constant, require, where
 from firebrick.tensor.expr import Combine, neutral
 from firebrick.tensor.forms import Scatter
 
@@ -142,3 +142,21 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return compute(
         shape, lambda at: where(chosen[at], supply[checked(counts[at], supply.numel, shape)], old(at))
     )
+
+
+@operator("aten.histc")
+def histc(x: Tensor, bins: int, min: float, max: float) -> Tensor:
+    require(bins > 0 and min <= max, f"there cannot be {bins} bins from {min} to {max}")
+    values = widened(x)
+    if min == max and x.numel != 0:  # then the data gives the range
+        low, high = extreme(values, "minimum")[()], extreme(values, "maximum")[()]
+    else:
+        low, high = constant(min, values.dtype), constant(max, values.dtype)
+    low, high = where(low.eq(high), low - 1, low), where(low.eq(high), high + 1, high)
+
+    def position(at: Shape) -> Expr:
+        place = apply("minimum", (values[at] - low) * bins / (high - low), bins - 1)
+        return where((values[at] >= low) & (values[at] <= high), place, -1).to(DType.int64)
+
+    form = Scatter(full((bins,), 0), compute(x.shape, position), full(x.shape, 1), "add")
+    return cast(Tensor((bins,), DType.int64, form), x.dtype)

@@ -1,9 +1,11 @@
-"""The special functions that probability distributions need. They run in float64, as their terms cancel."""
+"""Special functions, for probability distributions and filter windows. They run in float64, as terms cancel."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
 
 from firebrick.graph import DType
 from firebrick.ops.promotion import float_type, pointwise
@@ -76,6 +78,26 @@ def _ndtri(x: Expr) -> Expr:
     )
 
 
+def _scaled_bessel(order: int, x: Expr) -> Expr:
+    """The modified Bessel function of the first kind, of order 0 or 1, over `exp(abs(x))`."""
+    a = abs(x)
+    powers = _polynomial(
+        a * a * 0.25, [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(40)]
+    )
+    ratios = (((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, 24))
+    asymptotic = _polynomial(1 / a, list(accumulate(ratios, lambda p, q: p * q, initial=1.0)))
+    scaled = where(a < 20, powers * exp(-a) * (a * 0.5 if order else 1), asymptotic / sqrt(a * math.tau))
+    return apply("copysign", scaled, x) if order else scaled
+
+
+def _bessel(order: int, x: Expr) -> Expr:
+    return _scaled_bessel(order, x) * exp(abs(x))
+
+
+@operator("aten.i0", "aten.special_modified_bessel_i0", function=partial(_bessel, 0))
+@operator("aten.special_i1", "aten.special_modified_bessel_i1", function=partial(_bessel, 1))
+@operator("aten.special_i0e", function=partial(_scaled_bessel, 0))
+@operator("aten.special_i1e", function=partial(_scaled_bessel, 1))
 @operator("aten.lgamma", function=_lgamma)
 @operator("aten.digamma", function=_digamma)
 @operator("aten.erfinv", function=_erfinv)
