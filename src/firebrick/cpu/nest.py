@@ -18,8 +18,8 @@ from firebrick.plan import Store
 from firebrick.tensor import Expr, Tensor
 from firebrick.tensor.expr import neutral
 
-# Each cut at a condition writes the loops inside it again. Past this many, conditions stay as branches.
-MAX_CUTS = 12
+# Each cut at a condition writes the loops inside it again. Past this many terms, conditions stay as branches.
+MAX_CUT_TERMS = 1500
 # A float32 sum that may add more terms than this to one accumulator runs in float64.
 FLOAT32_SUM_TERMS = 2048
 # A reduction whose body is no more instructions than this is bound by latency, so it gets several sums.
@@ -91,7 +91,7 @@ class _Loops:
     lanes: int
     copies: int
     written: frozenset[Tensor]  # buffers that change as the loops run
-    cuts: int = 0
+    added_terms: int = 0
 
     def write(self, outer: Scope, nest: Nest, vector: Axis | None, copy: int = 0) -> None:
         if not nest.axes:
@@ -100,8 +100,8 @@ class _Loops:
         axis, inner = nest.axes[0], replace(nest, axes=nest.axes[1:])
         if sizes.high(axis.extent) <= 0:
             return
-        parts = cut_at_condition(nest, outer.bound - {outer.lane}) if self.cuts < MAX_CUTS else []
-        self.cuts += bool(parts)
+        parts = cut_at_condition(nest, outer.bound - {outer.lane}) if self.added_terms < MAX_CUT_TERMS else []
+        self.added_terms += sum(part.terms for part in parts) - (nest.terms if parts else 0)
         for part in parts:
             self.write(outer, part, part.axes[0] if axis is vector else vector, copy)
         if parts:

@@ -24,6 +24,10 @@ class Nest:
     axes: tuple[Axis, ...]
     exprs: tuple[Expr, ...]
 
+    @property
+    def terms(self) -> int:
+        return sum(1 for _ in walk(*self.exprs))
+
     def substituted(self, axes: Sequence[Axis], values: dict[Any, Size]) -> Nest:
         done: dict[Term, Any] = {}
         return Nest(tuple(axes), tuple(substitute(expr, values, done) for expr in self.exprs))

@@ -53,9 +53,8 @@ def _matrix(rows: Sequence[Sequence[Fraction | int]]) -> Matrix:
 def _with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
     coefficients = [Fraction(1)]
     for root in roots:
-        coefficients = [
-            a - root * b for a, b in itertools.pairwise([Fraction(0), *coefficients, Fraction(0)])
-        ]
+        padded = [Fraction(0), *coefficients, Fraction(0)]
+        coefficients = [a - root * b for a, b in itertools.pairwise(padded)]
     return coefficients
 
 
