@@ -1,20 +1,26 @@
 """Torch in, `Graph` out. A model is traced by torch.export until its whole range of sizes is covered.
 The user's own objects are only ever copied."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 from firebrick.capture.calls import Call
 from firebrick.capture.coverage import cover
-from firebrick.capture.habits import check_habits
+from firebrick.capture.habits import vetted
 from firebrick.capture.sources import callable_of, opened, own_calls
 from firebrick.capture.space import space_of
-from firebrick.capture.subject import Subject, subject_of, undisturbed
+from firebrick.capture.subject import Subject, found_in, undisturbed
 from firebrick.capture.variants import assemble
 from firebrick.graph import Graph
 
 __all__ = ["Call", "Subject", "callable_of", "capture", "opened", "own_calls", "subject_of", "undisturbed"]
 
 
+def subject_of(model: Callable[..., Any], calls: Sequence[Call]) -> Subject:
+    return vetted(found_in(model, calls))
+
+
 def capture(subject: Subject, *, oblivious: bool = True) -> Graph:
     """The model's graph. Unless `oblivious`, sizes of 0 and 1 are always traced by themselves."""
-    check_habits(subject)
     space = space_of(subject.calls)
     return assemble(subject, space, cover(subject, space, oblivious=oblivious))

@@ -38,13 +38,17 @@ class Calls:
     examples: tuple[Inputs, ...]  # of the calls that are not synthetic
     template: Call
 
-    def apply(self, target: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> Any:
-        """Call the target as the examples do, with these tensors."""
+    def arguments(self, inputs: Sequence[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The examples' arguments, in new containers that hold these tensors."""
         supply = iter(inputs)
         args, kwargs = trees.map_leaves(
             (self.template.args, self.template.kwargs),
             lambda leaf: next(supply) if isinstance(leaf, torch.Tensor | np.ndarray) else leaf,
         )
+        return args, kwargs
+
+    def apply(self, target: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> Any:
+        args, kwargs = self.arguments(inputs)
         return target(*args, **kwargs)
 
 
@@ -66,7 +70,13 @@ def gather(target: Callable[..., Any], calls: Sequence[Call]) -> Calls:
     )
     shapes = sorted(dict.fromkeys(map(shapes_of, examples)), key=lambda each: sum(map(math.prod, each)))
     real = tuple(example for call, example in zip(calls, examples) if not call.synthetic)
-    return Calls(parameters, inputs, tuple(shapes), real, Call(*model))
+    return Calls(parameters, inputs, tuple(shapes), real, _in_order(signature, calls[0]))
+
+
+def _in_order(signature: inspect.Signature, call: Call) -> Call:
+    """The call with its keywords in the order of the parameters, which is the order of the flat inputs."""
+    declared = [name for name in signature.parameters if name in call.kwargs]
+    return Call(call.args, {name: call.kwargs[name] for name in (*declared, *call.kwargs)})
 
 
 def shapes_of(inputs: Inputs) -> Shapes:

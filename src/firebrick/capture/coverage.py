@@ -22,7 +22,7 @@ from firebrick.graph import Symbol, sizes
 
 # Each trace takes up to seconds, and each variant is built by itself.
 MOST_TRACES = 64
-_TELLING = 8
+_TELLING = 5
 
 
 Twins = dict[tuple[int, int], bool]
@@ -132,6 +132,5 @@ def _check_count(space: Space, traces: Sequence[Trace]) -> None:
         raise CompileError(
             f"The model takes a different path for almost every size{places.at(lines[-1] if lines else '')}, "
             f"so its range needs more than {MOST_TRACES} variants. Python fixes a size when it loops over it "
-            "or passes it to int() or float(): use tensor operators, `//` or torch.sym_int there, or compile "
-            "for a narrower range."
+            "or passes it to another library: use tensor operators there, or compile for a narrower range."
         )

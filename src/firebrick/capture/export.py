@@ -5,19 +5,20 @@ from __future__ import annotations
 import contextlib
 import logging
 import sys
-import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
 import sympy
 import torch
 from torch.export import Dim, ExportedProgram
+from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.fx import traceback as fx_traceback
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from firebrick.capture import patches, places, recurrent, trees
+from firebrick.capture import conversions, patches, places, trees
 from firebrick.capture.decompositions import decomposition_table
 from firebrick.capture.replica import holdings
 from firebrick.capture.space import Point, Space
@@ -26,8 +27,9 @@ from firebrick.capture.tensors import torch_dtype
 from firebrick.graph import Symbol
 from firebrick.graph.signature import Fixed, Tree
 
-# torch.export patches global state while it runs.
-_LOCK = threading.RLock()
+
+class _Abandoned(Exception):
+    """The model raised an error, which its findings hold."""
 
 
 @dataclass
@@ -38,12 +40,40 @@ class Findings:
     assigned: list[str] = field(default_factory=list)  # the weights whose new values follow the results
     symbols: dict[sympy.Symbol, Symbol] = field(default_factory=dict)
     shape_env: ShapeEnv | None = None
+    error: Exception | None = None
+
+    def guards(self) -> list[tuple[Any, places.Line | None]]:
+        """The conditions on sizes that the trace relies on, each with the line that branched on it."""
+        if self.shape_env is None:
+            return []
+        deferred = self.shape_env.deferred_runtime_asserts.get(None, ())
+        branches = [(guard.expr, places.of_guard(guard)) for guard in self.shape_env.guards]
+        return branches + [(assertion.expr, None) for assertion in deferred]
 
 
 def export(
     subject: Subject, space: Space, point: Point, *, oblivious: bool
 ) -> tuple[ExportedProgram, Findings]:
     """Trace at this point. Sizes of 0 and 1 are fixed, and unless `oblivious` the others are above them."""
+    converting: set[ModuleType] = set()
+    best = None
+    while True:
+        try:
+            best = _export(subject, space, point, oblivious, converting)
+            more = conversions.converting(line for _, line in best[1].guards()) - converting
+        except Exception as error:
+            more = conversions.converting([places.of_error(error)]) - converting
+            if not more and not best:
+                raise
+        if best and not more:
+            return best
+        # `int` or `float` froze a size there, so trace again with conversions that do not.
+        converting |= more
+
+
+def _export(
+    subject: Subject, space: Space, point: Point, oblivious: bool, converting: set[ModuleType]
+) -> tuple[ExportedProgram, Findings]:
     shapes = space.shapes(point)
     inputs = [torch.empty(s, dtype=torch_dtype(spec.dtype)) for s, spec in zip(shapes, subject.calls.inputs)]
     weights = [torch.empty(w.shape, dtype=w.dtype) for w in subject.weights.values()]
@@ -56,13 +86,22 @@ def export(
     class Flat(torch.nn.Module):
         def forward(self, inputs: list[torch.Tensor], weights: list[torch.Tensor]) -> list[Any]:
             _declare(space, inputs, findings)
-            return _run(subject, inputs, dict(zip(subject.weights, weights)), findings)
+            try:
+                with conversions.kept_symbolic(converting):
+                    return _run(subject, inputs, dict(zip(subject.weights, weights)), findings)
+            except Exception as error:
+                # If torch saw this error, it would print the part of the graph that it had made.
+                findings.error = error
+                raise _Abandoned from None
 
-    with _LOCK, _quiet(), patches.symbolic_sizes(oblivious):
-        program = torch.export.export(
-            Flat(), (inputs, weights), dynamic_shapes=(dynamic, [None] * len(weights)), strict=False
-        )
-        return program.run_decompositions(decomposition_table()), findings
+    with _quiet(), patches.symbolic_sizes(oblivious):
+        with contextlib.suppress(_Abandoned):
+            program = torch.export.export(
+                Flat(), (inputs, weights), dynamic_shapes=(dynamic, [None] * len(weights)), strict=False
+            )
+        if findings.error:
+            raise findings.error from None  # its context is one of torch's own handlers
+        return _remove_effect_tokens(program.run_decompositions(decomposition_table())), findings
 
 
 def _declare(space: Space, inputs: list[torch.Tensor], findings: Findings) -> None:
@@ -81,7 +120,7 @@ def _run(
     subject: Subject, inputs: list[torch.Tensor], weights: dict[str, torch.Tensor], findings: Findings
 ) -> list[Any]:
     model = subject.replica(weights)
-    with fx_traceback.preserve_node_meta(), _Tracing(), patches.symbolic_len():
+    with fx_traceback.preserve_node_meta(), _Tracing():
         result = subject.calls.apply(model, inputs)
     leaves: list[tuple[str, Any]] = []
     findings.result = trees.flatten(result, "result", leaves, numbers=True)
@@ -97,14 +136,15 @@ def _run(
 
 
 class _Tracing(torch.overrides.TorchFunctionMode):
-    """Marks each node with the user's line, guards squeezes, and keeps recurrent layers whole."""
+    """Marks each node with the user's line, and steps in where torch would trace a call wrongly."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not torch.compiler.is_dynamo_compiling() and (place := places.running(sys._getframe(1))):
-            fx_traceback.set_stack_trace(['  File "{}", line {}, in forward\n'.format(*place)])
-        if func in patches.SQUEEZES:
-            patches.settle_squeeze(*args, **(kwargs or {}))
-        return recurrent.whole(func, args)(*args, **(kwargs or {}))
+        if not torch.compiler.is_dynamo_compiling():
+            line = places.running(sys._getframe(1))
+            fx_traceback.set_stack_trace(['  File "{}", line {}, in forward\n'.format(*line) if line else ""])
+        if func in patches.PREPARATIONS:
+            return patches.PREPARATIONS[func](func, *args, **(kwargs or {}))
+        return func(*args, **(kwargs or {}))
 
 
 @contextlib.contextmanager

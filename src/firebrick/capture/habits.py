@@ -3,27 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
+from firebrick.capture import trees
 from firebrick.capture.calls import Inputs, shapes_of
 from firebrick.capture.closeness import agree
 from firebrick.capture.replica import holdings
 from firebrick.capture.subject import Eager, Subject, first_accepted, plausible, rejected, synthetic
+from firebrick.capture.tensors import private
 from firebrick.errors import CompileError
 
 # A counter is tried after this many more calls, to meet both thresholds and short cycles.
 _LATER = (1, 2, 3, 4, 5_039, 5_040, 999_999, 1_000_000)
 
 
-def check_habits(subject: Subject) -> None:
+def vetted(subject: Subject) -> Subject:
+    """The subject, once an eager call has shown how it treats what it holds."""
     shapes = subject.calls.shapes[0]
     outcome = first_accepted(subject, plausible(subject.calls, shapes))
     if isinstance(outcome, Exception):
         raise rejected(shapes, outcome) from outcome
-    _check_mode(subject, outcome[0])
-    _check_memory(subject, outcome[0])
+    inputs = outcome[0]
+    _check_mode(subject, inputs)
+    _check_containers(subject, inputs)
+    subject = _untied(subject, inputs)
+    _check_memory(subject, inputs)
+    return subject
+
+
+def _untied(subject: Subject, inputs: Inputs) -> Subject:
+    """Attributes that only start as one tensor, as in `self.h = self.c = zeros`, are separate weights."""
+    if len(subject.names) == len(subject.weights):
+        return subject
+    used = Eager(subject)
+    used(inputs)
+    held = holdings(used.model)
+    first: dict[tuple[str, int], str] = {}
+    names = {path: first.setdefault((name, id(held.get(path))), path) for path, name in subject.names.items()}
+    return replace(
+        subject, names=names, weights={new: subject.weights[old] for (old, _), new in first.items()}
+    )
 
 
 def _effects(eager: Eager, inputs: Inputs) -> list[Any]:
@@ -50,10 +73,25 @@ def _is_mode(path: str) -> bool:
     return path.rpartition(".")[2] == "training"
 
 
+def _check_containers(subject: Subject, inputs: Inputs) -> None:
+    """A compiled model writes to its caller's tensors, but never rearranges the containers that hold them."""
+    args, kwargs = subject.calls.arguments([private(x) for x in inputs])
+    before = [(argument, trees.contents(argument)) for argument in (*args, *kwargs.values())]
+    if all(len(items) == 1 and not isinstance(argument, list | dict) for argument, items in before):
+        return
+    returned = set(map(id, trees.contents(Eager(subject).model(*args, **kwargs))))
+    for argument, items in before:
+        if id(argument) not in returned and list(map(id, trees.contents(argument))) != list(map(id, items)):
+            raise CompileError(
+                f"The model changes the items of a {type(argument).__name__} that it is passed, which the "
+                "caller of a compiled model would not see. Return it, or have the model change a copy."
+            )
+
+
 def _check_memory(subject: Subject, inputs: Inputs) -> None:
     """A model may note things in its attributes, as caches do, so long as later results do not show it."""
     used = Eager(subject)
-    before = holdings(used.model)
+    before = holdings(subject.model)
     used(inputs)
     after = holdings(used.model)
     changed = [path for path in before | after if not _kept(subject, path, before, after)]
@@ -74,10 +112,11 @@ def _check_memory(subject: Subject, inputs: Inputs) -> None:
 
 def _kept(subject: Subject, path: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> bool:
     """Whether the graph will know what is at this path after a call."""
-    old, new = before.get(path), after.get(path)
+    old: Any = before.get(path)
+    new: Any = after.get(path)
     if isinstance(new, torch.Tensor):
         return path in subject.names
-    return not isinstance(old, torch.Tensor) and old == new
+    return not isinstance(old, torch.Tensor) and np.array_equal(old, new, equal_nan=isinstance(old, float))
 
 
 def _forgetful(paths: list[str]) -> CompileError:

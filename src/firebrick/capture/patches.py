@@ -1,20 +1,18 @@
-"""What is replaced while a model is traced, so that sizes stay symbolic where they would be frozen."""
+"""The parts of torch that are replaced while a model is traced, because they would be traced wrongly."""
 
 from __future__ import annotations
 
-import builtins
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
 import torch
 from torch.fx.experimental import _config as fx_config
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.utils._pytree import tree_leaves
 
-_aten = torch.ops.aten
-SQUEEZES = {torch.squeeze, torch.Tensor.squeeze, torch.Tensor.squeeze_}
-SQUEEZES |= {_aten.squeeze.default, _aten.squeeze.dim, _aten.squeeze.dims}
+from firebrick.capture import recurrent
 
 
 @contextlib.contextmanager
@@ -34,21 +32,38 @@ def _pooled_size(
     return (size + (torch.sym_min(reach + stride - 1, left - 1) if ceil else reach)) // stride + 1
 
 
-def symbolic_len() -> contextlib.AbstractContextManager[Any]:
-    """The built-in `len` has to return an `int`. For everything but a traced tensor, this is the same."""
-    length, fake = builtins.len, torch._subclasses.FakeTensor
-
-    def len_(value: Any, /) -> Any:
-        return value.shape[0] if type(value) is fake and value.ndim else length(value)
-
-    return mock.patch.object(builtins, "len", len_)
-
-
-def settle_squeeze(input: torch.Tensor, *dims: Any, dim: Any = None) -> None:
+def _squeeze(function: Any, input: torch.Tensor, *dims: Any, **named: Any) -> Any:
     """A trace would assume that a dynamic size is not 1. Asking makes that a guard, or a check on data."""
-    chosen = torch.utils._pytree.tree_leaves(dims if dim is None else dim) or range(input.ndim)
+    chosen = tree_leaves((dims, named)) or range(input.ndim)
     for size in (input.shape[d] for d in chosen if input.ndim):
         if free_unbacked_symbols(size):
             torch._check(size != 1)
         else:
             bool(size == 1)
+    return function(input, *dims, **named)
+
+
+def _masked_select(function: Any, input: torch.Tensor, mask: torch.Tensor) -> Any:
+    """Torch bounds the result by the size of the input before broadcasting."""
+    return function(*torch.broadcast_tensors(input, mask))  # type: ignore[no-untyped-call]
+
+
+def _assign_data(_setter: Any, tensor: torch.Tensor, data: torch.Tensor) -> None:
+    tensor.copy_(data)
+
+
+def _spellings(name: str) -> list[Any]:
+    packet = getattr(torch.ops.aten, name)
+    functions = [getattr(owner, name) for owner in (torch, torch.Tensor) if hasattr(owner, name)]
+    return [*functions, *(getattr(packet, overload) for overload in packet.overloads())]
+
+
+# Each is given the function that the model calls, and then its arguments.
+PREPARATIONS: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys([*_spellings("squeeze"), *_spellings("squeeze_")], _squeeze),
+    **dict.fromkeys(_spellings("masked_select"), _masked_select),
+    **dict.fromkeys(recurrent.STAND_INS, recurrent.whole),
+    # A trace loses sight of a tensor at `.data`.
+    vars(torch._C.TensorBase)["data"].__get__: lambda _getter, tensor: tensor.detach(),
+    vars(torch._C.TensorBase)["data"].__set__: _assign_data,
+}

@@ -28,6 +28,6 @@ for _name in ("gru", "lstm", "rnn_relu", "rnn_tanh"):
     ORIGINALS[_stand_in] = _original
 
 
-def whole(function: Any, args: tuple[Any, ...]) -> Any:
-    """The function to trace for this call. A packed sequence, with its two dimensions, is left to torch."""
-    return STAND_INS[function] if function in STAND_INS and args[0].ndim == 3 else function
+def whole(function: Any, sequence: torch.Tensor, *args: Any) -> Any:
+    """Call the stand-in. A packed sequence, which has two dimensions, is left to torch."""
+    return (STAND_INS[function] if sequence.ndim == 3 else function)(sequence, *args)

@@ -8,10 +8,13 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Callable
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
+
+from firebrick.capture.trees import is_ordinary
 
 Visit = Callable[[str, Any], Any]
 _DICTS = (dict, collections.OrderedDict, collections.defaultdict)
@@ -21,7 +24,7 @@ _REGISTRIES = ("_parameters", "_buffers", "_modules")  # left out of paths, as i
 def replicate(model: Any, visit: Visit) -> Any:
     """A copy of the modules and containers that a model reaches, with `visit(path, leaf)` for each leaf.
 
-    The leaves are tensors and plain values. Objects that hold no tensor are shared.
+    The leaves are tensors, arrays and plain values. Objects that hold no tensor are shared.
     """
     return _Copier(visit).copy(model, "")
 
@@ -39,6 +42,8 @@ class _Copier:
         self.copies: dict[int, Any] = {}
 
     def copy(self, value: Any, path: str) -> Any:
+        if type(value) is np.ndarray:
+            return self.visit(path, self.copies.setdefault(id(value), value.copy("K")))
         if isinstance(value, torch.Tensor | bool | int | float | None):
             return self.visit(path, value)
         if id(value) in self.copies:
@@ -50,14 +55,15 @@ class _Copier:
         if isinstance(value, MethodType):
             return MethodType(value.__func__, self.copy(value.__self__, path))
         if type(value) is functools.partial:
-            parts = self.copy(value.func, path), *self.items(value.args, path)
-            return functools.update_wrapper(
-                functools.partial(*parts, **self.copy(value.keywords, path)), value, updated=()
-            )
-        if isinstance(value, FunctionType):
+            function, args, keywords = (self.copy(x, path) for x in (value.func, value.args, value.keywords))
+            bound = functools.partial(function, *args, **keywords)
+            vars(bound).update(vars(value))
+            return bound
+        if isinstance(value, FunctionType) and not str(value.__module__).startswith("torch."):
             return self.function(value, path)
         if isinstance(value, torch.nn.Module) or _holds_tensors(value):
-            made = self.copies[id(value)] = object.__new__(type(value))
+            base: Any = SimpleNamespace if isinstance(value, SimpleNamespace) else object
+            made = self.copies[id(value)] = base.__new__(type(value))
             vars(made).update({k: self.copy(v, _join(path, k)) for k, v in vars(value).items()})
             # `module.compile()` keeps a compiled call, which is bound to the original.
             vars(made).pop("_compiled_call_impl", None)
@@ -75,23 +81,21 @@ class _Copier:
         return made
 
     def function(self, function: FunctionType, path: str) -> FunctionType:
-        """The function over copies of what it closes over, and of the models among the globals it names."""
+        """The function over copies of what it closes over, and of its globals if a model is among them."""
         code, scope = function.__code__, function.__globals__
-        named = [
-            name for name in _names(code) if _is_model(scope.get(name)) or _holds_tensors(scope.get(name))
-        ]
-        if not named and not function.__closure__ and not function.__defaults__:
+        named = [name for name in _names(code) if name in scope] if _names_model(function, set()) else []
+        if not named and not function.__closure__ and not _is_model(function.__defaults__):
             return function
         old = function.__closure__ or ()
         fresh = [(name, cell) for name, cell in zip(code.co_freevars, old) if id(cell) not in self.copies]
         self.copies.update({id(cell): CellType() for _, cell in fresh})
-        cells = tuple(self.copies[id(cell)] for cell in old)
-        made = FunctionType(code, dict(scope) if named else scope, function.__name__, None, cells)
+        own = self.copies.setdefault(id(scope), dict(scope)) if named else scope
+        made = FunctionType(code, own, function.__name__, None, tuple(self.copies[id(cell)] for cell in old))
         self.copies[id(function)] = made
         vars(made).update(vars(function))
         made.__defaults__ = function.__defaults__ and self.copy(function.__defaults__, path)
         made.__kwdefaults__ = function.__kwdefaults__
-        made.__globals__.update({name: self.copy(scope[name], _join(path, name)) for name in named})
+        own.update({name: self.copy(scope[name], _join(path, name)) for name in named})
         for name, cell in fresh:
             try:
                 content = cell.cell_contents
@@ -112,6 +116,18 @@ def _names(code: CodeType) -> list[str]:
     return list(dict.fromkeys((*code.co_names, *inner)))
 
 
+def _names_model(function: FunctionType, seen: set[FunctionType]) -> bool:
+    """Whether a model is among the globals that the function uses, itself or through its neighbours."""
+    seen.add(function)
+    scope = function.__globals__
+    return any(
+        _names_model(value, seen)
+        if isinstance(value, FunctionType) and value.__globals__ is scope and value not in seen
+        else _is_model(value) or _holds_tensors(value)
+        for value in map(scope.get, _names(function.__code__))
+    )
+
+
 def _is_model(value: Any) -> bool:
     """Whether this is a tensor or a module, or a container with one in it."""
     items = value.values() if type(value) in _DICTS else value if type(value) in (list, tuple) else [value]
@@ -120,5 +136,4 @@ def _is_model(value: Any) -> bool:
 
 def _holds_tensors(value: Any) -> bool:
     """Whether this is an ordinary object, such as a controller or a filter, with a model in an attribute."""
-    ordinary = type(value).__new__ is object.__new__ and not isinstance(value, ModuleType)
-    return ordinary and any(map(_is_model, getattr(value, "__dict__", {}).values()))
+    return is_ordinary(value) and any(map(_is_model, vars(value).values()))

@@ -78,8 +78,9 @@ def own_calls(source: Any) -> list[Call]:
         return resized(leaf, tuple(sizes))
 
     ends = [[at_end(name, leaf, largest) for name, leaf in zip(names, leaves)] for largest in (False, True)]
-    calls = [Call(*pytree.tree_unflatten(end, nesting), synthetic=True) for end in ends]
-    return [Call(*source.example_inputs, typical=True), *calls]
+    args, kwargs = source.example_inputs
+    calls = (pytree.tree_unflatten(end, nesting) for end in ends)
+    return [Call(args, kwargs, typical=True), *(Call(a, k, synthetic=True) for a, k in calls)]
 
 
 def _end(program: ExportedProgram, name: str, size: int | torch.SymInt, largest: bool) -> int:

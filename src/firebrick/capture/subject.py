@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import random
+import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,9 @@ from firebrick.capture.calls import Call, Calls, Inputs, Shapes, gather, shapes_
 from firebrick.capture.replica import holdings, replicate
 from firebrick.capture.tensors import private, resized, torch_dtype
 from firebrick.errors import CompileError
+
+# torch.export patches global state while it runs, and the random state is global too.
+_LOCK = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Subject:
         return made
 
 
-def subject_of(model: Callable[..., Any], calls: Sequence[Call]) -> Subject:
+def found_in(model: Callable[..., Any], calls: Sequence[Call]) -> Subject:
     tensors = {path: leaf for path, leaf in holdings(model).items() if isinstance(leaf, torch.Tensor)}
     first: dict[Hashable, str] = {}
     for path, tensor in tensors.items():
@@ -54,14 +58,13 @@ def _identity(tensor: torch.Tensor) -> Hashable:
 @contextlib.contextmanager
 def undisturbed() -> Iterator[None]:
     """Run a model as inference does, whatever modes the caller is in, and put back the random state."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.no_grad():
-            with torch.autocast("cpu", enabled=False):
+    with _LOCK, torch.random.fork_rng(devices=[]), contextlib.ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+            # Under any mode such as this, torch's transformer layers skip their fused path, as in a trace.
+            with torch.device("cpu"):
                 yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
 
 
 class Eager:
@@ -82,16 +85,8 @@ class Eager:
         """The flat results, then the inputs as the call leaves them."""
         copies = [private(x) for x in inputs]
         leaves: list[tuple[str, Any]] = []
-        with _Unfused():
-            trees.flatten(self.subject.calls.apply(self.model, copies), "result", leaves, numbers=True)
+        trees.flatten(self.subject.calls.apply(self.model, copies), "result", leaves, numbers=True)
         return [private(x) if isinstance(x, torch.Tensor) else x for _, x in leaves] + copies
-
-
-class _Unfused(torch.overrides.TorchFunctionMode):
-    """Under any mode, torch's transformer layers skip the fused path that zeroes padding, as a trace does."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return func(*args, **(kwargs or {}))
 
 
 def _like(original: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:

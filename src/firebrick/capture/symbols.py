@@ -34,7 +34,8 @@ def number_of(expression: Any, symbols: Mapping[sympy.Symbol, Size]) -> Number:
     function = _FUNCTIONS.get(type(expression).__name__)
     if function is None:
         raise Inexpressible(expression)
-    return function(*(number_of(argument, symbols) for argument in expression.args))
+    number: Number = function(*(number_of(argument, symbols) for argument in expression.args))
+    return number
 
 
 def _whole(*numbers: Number) -> bool:
@@ -84,7 +85,7 @@ def _equal(a: Any, b: Any) -> Size:
     return sizes.equal(a, b) if _whole(a, b) else _at_least(a, b) * _at_least(b, a)
 
 
-_FUNCTIONS: dict[str, Callable[..., Number]] = {
+_FUNCTIONS: dict[str, Any] = {
     "Add": _sum,
     "Mul": _product,
     **dict.fromkeys(("Pow", "PowByNatural"), _power),

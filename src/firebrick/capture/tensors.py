@@ -55,3 +55,14 @@ def resized(tensor: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
         if size != tensor.shape[dim]:
             tensor = torch.cat([tensor] * (size // max(tensor.shape[dim], 1) + 1), dim).narrow(dim, 0, size)
     return tensor.contiguous()
+
+
+def overlap(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Whether the ranges of addresses that two tensors span meet."""
+
+    def end(x: torch.Tensor) -> int:
+        return x.data_ptr() + x.element_size() * sum((n - 1) * step for n, step in zip(x.shape, x.stride()))
+
+    return (
+        bool(one.numel() and other.numel()) and one.data_ptr() <= end(other) and other.data_ptr() <= end(one)
+    )

@@ -52,7 +52,6 @@ def trace(subject: Subject, space: Space, point: Point, *, oblivious: bool) -> T
         # Torch may fail to decide a question about sizes that it can answer from the example.
         if oblivious and any(size > 1 for size in point):
             return trace(subject, space, point, oblivious=False)
-        error.__suppress_context__ = True  # the model runs inside one of torch's own handlers
         raise uncapturable(error) from error
     symbols = findings.symbols
     names = Names(subject.weights)
@@ -65,11 +64,11 @@ def trace(subject: Subject, space: Space, point: Point, *, oblivious: bool) -> T
     results = [value for spec, value in specs if spec.kind == OutputKind.USER_OUTPUT]
     count = len(results) - len(findings.assigned)
     updates = {placeholders[str(s.target)]: value for s, value in specs if s.kind != OutputKind.USER_OUTPUT}
-    examples = program.graph.output_node().args[0][len(outputs) - len(findings.assigned) :]  # type: ignore[index]
+    examples = program.graph.output_node().args[0][len(outputs) - len(findings.assigned) :]
     reshaped = frozenset(
         name
-        for name, node in zip(findings.assigned, examples)  # type: ignore[arg-type]
-        if _form(node.meta["val"]) != _form(subject.weights[name])  # type: ignore[union-attr]
+        for name, node in zip(findings.assigned, examples)
+        if _form(node.meta["val"]) != _form(subject.weights[name])
     )
     updates.update(zip(findings.assigned, results[count:]))
     ties = _ties(program, space, symbols)
@@ -132,11 +131,8 @@ def _guards(
 ) -> Iterator[tuple[Size, str]]:
     if not oblivious:
         yield from ((sizes.nonnegative(symbol - 2), "") for symbol, size in traced.items() if size >= 2)
-    if findings.shape_env is None:
-        return
-    conditions = [(guard.expr, places.of_guard(guard)) for guard in findings.shape_env.guards]
-    conditions += [(check.expr, "") for check in findings.shape_env.deferred_runtime_asserts.get(None, ())]  # type: ignore[call-overload]
-    for condition, place in conditions:
+    for condition, line in findings.guards():
+        place = places.text(line)
         try:
             yield size_of(condition, symbols), place
         except Inexpressible:

@@ -70,7 +70,7 @@ class Translator:
 
     def call(self, node: fx.Node, args: Any, kwargs: Any, nodes: list[Node]) -> Any:
         """Add the node, and return references to its results, nested as torch nests them."""
-        source = places.in_trace(node.meta.get("stack_trace") or "")
+        source = places.text(places.in_trace(node.meta.get("stack_trace") or ""))
         try:
             op, arguments = self.operation(node.target, args, kwargs)
             examples = [x for x in tree_leaves(node.meta.get("val")) if x is not None]
@@ -130,7 +130,7 @@ def _is_size_assertion(node: fx.Node) -> bool:
     return not isinstance(condition, fx.Node) or not free_unbacked_symbols(condition.meta["val"])
 
 
-def _named(schema: torch.FunctionSchema, args: Any, kwargs: Any) -> Iterator[tuple[str, Argument]]:
+def _named(schema: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, Argument]]:
     for position, parameter in enumerate(schema.arguments):
         if parameter.name not in _PLACEMENT:
             value = (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
@@ -87,8 +88,37 @@ def _open(value: Any) -> tuple[Kind, dict[Any, Any]] | None:
         # A record that is also a mapping, as a ModelOutput is, lists only the fields that are set.
         names = value if isinstance(value, Mapping) else [field.name for field in dataclasses.fields(value)]
         return "record", {name: getattr(value, name) for name in names}
-    if isinstance(value, tuple) and (names := getattr(value, "__match_args__", ())):
-        return "record", dict(zip(names, value))
+    if isinstance(value, tuple) and hasattr(value, "__match_args__"):
+        return "record", dict(zip(value.__match_args__, value))
     if isinstance(value, tuple | list):
         return "tuple" if isinstance(value, tuple) else "list", dict(enumerate(value))
+    if is_ordinary(value) and not isinstance(value, torch.nn.Module):
+        # Such as a decoder's cache. Its other attributes, such as types and devices, describe it.
+        items = {name: item for name, item in vars(value).items() if _is_data(item)}
+        if any(map(_has_tensor, items.values())):
+            return "record", items
     return None
+
+
+def is_ordinary(value: Any) -> bool:
+    """Whether this is an instance of a class written in Python, whose attributes are all there is to it."""
+    maker: Any = type(value).__new__
+    return maker in (object.__new__, SimpleNamespace.__new__) and hasattr(value, "__dict__")
+
+
+def _is_data(value: Any) -> bool:
+    plain = isinstance(value, (*NUMBERS, str, type(None), torch.Tensor, np.ndarray))
+    return plain or ((opened := _open(value)) is not None and all(map(_is_data, opened[1].values())))
+
+
+def _has_tensor(value: Any) -> bool:
+    opened = _open(value)
+    return (
+        any(map(_has_tensor, opened[1].values())) if opened else isinstance(value, torch.Tensor | np.ndarray)
+    )
+
+
+def contents(value: Any) -> list[Any]:
+    """The value and everything in it, containers included."""
+    opened = _open(value)
+    return [value, *(inner for item in (opened[1].values() if opened else ()) for inner in contents(item))]

@@ -10,7 +10,7 @@ from typing import Any
 from firebrick import ops
 from firebrick.capture.space import Space, evaluate, exhaustible, spread
 from firebrick.capture.subject import Subject
-from firebrick.capture.tensors import to_array
+from firebrick.capture.tensors import overlap, to_array
 from firebrick.capture.trace import Trace
 from firebrick.capture.translate import Names, pruned, references
 from firebrick.errors import CompileError
@@ -67,6 +67,13 @@ def _state(subject: Subject, traces: Sequence[Trace]) -> list[str]:
                 f"The model gives `{name}` a new shape or type, but state must keep both. "
                 "Update a buffer of a fixed size, or pass it in and return it."
             )
+        weight = subject.weights[name]
+        for other, tensor in subject.weights.items():
+            if other in read and tensor is not weight and overlap(weight, tensor):
+                raise CompileError(
+                    f"The model changes `{name}`, which shares memory with `{other}`. Give each its own "
+                    "memory, or take the view inside the call."
+                )
     return state
 
 
@@ -89,7 +96,7 @@ def _joined(drafts: Sequence[_Draft], new: _Draft) -> list[_Draft]:
         within &= all(g in new.guards or sizes.holds(substitute(g, ties)) for g in equalities)
         if within and old.written == new.written and _meaning(old, ties) == _meaning(new, ties):
             shared = [guard for guard in old.guards if guard in new.guards]
-            own = (reduce(sizes.minimum, (g for g in d.guards if g not in shared), 1) for d in (old, new))
+            own = (reduce(sizes.minimum, [1, *(g for g in d.guards if g not in shared)]) for d in (old, new))
             return [*drafts[:i], replace(old, guards=(*shared, sizes.maximum(*own))), *drafts[i + 1 :]]
     return [*drafts, new]
 

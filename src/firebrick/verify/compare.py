@@ -93,9 +93,21 @@ def check(subject: Subject, model: Compiled, build: Callable[[Graph], Compiled])
         plain = [rounding(value, half=trial.half) for value in expected]
         if agree(ours, expected, plain):
             continue
+        _check_repeatable(trial, expected)
         allowed = allowances(trial.eager, expected, trial.half)
         if not agree(ours, expected, [min(a, _MOST_SENSITIVE * least) for a, least in zip(allowed, plain)]):
             _look_closer(trial, build, ours, expected, allowed)
+
+
+def _check_repeatable(trial: Trial, expected: list[Any]) -> None:
+    """Results that vary by themselves would pass for eager's rounding error."""
+    nodes = (node for variant in trial.graph.variants for node in variant.body.nodes)
+    if not any(map(is_arbitrary, nodes)) and not agree(trial.eager(), expected):
+        raise CompileError(
+            "The model gives different results for the same inputs, from something that a trace would "
+            "freeze, such as the clock, a global variable, or NumPy's or Python's random numbers. Pass that "
+            "in as a tensor, or use torch's random operators."
+        )
 
 
 def _explain_refusal(trial: Trial, refusal: InputError) -> None:
@@ -130,8 +142,8 @@ def _look_closer(
     if not random and (miss := _miss(trial.outcome(variant, replayed), expected, allowed)):
         raise Unfaithful(
             f"The trace of the model does not match the model on {trial.label}: {miss}. It does "
-            "something that torch.export cannot see, such as using NumPy, Python's random numbers or "
-            "strides. Write that with torch's operators."
+            "something that torch.export cannot see, such as using NumPy or strides. "
+            "Write that with torch's operators."
         )
     calls = observed(trial.graph, variant, build, trial.inputs, replayed)
     for values in calls:
