@@ -154,7 +154,8 @@ def _fail(manifest: Manifest, words: bytes) -> NoReturn:
             f"{manifest.requirements[-failure - 1].rstrip('.')}.\n"
             "PyTorch refuses this call too: pass arguments that meet the condition."
         )
+    detail = f": index {index} is out of range for size {extent}" if extent >= 0 else ""
     raise InputError(
-        f"{manifest.failures[failure - 1].rstrip('.')}: index {index} is out of range for size {extent}.\n"
+        f"{manifest.failures[failure - 1].rstrip('.')}{detail}.\n"
         "Check the values of the arguments that reach this operation."
     )
