@@ -127,6 +127,10 @@ class Scope(lang.Sizes):
                 for index in args[1:]:
                     self.size(index)
                 return self.value(args[0])
+            case "ensure":
+                with self._if_any(~self.value(args[1])):
+                    self._fail(args[2], lang.integer(0), lang.integer(-1))
+                return self.value(args[0])
             case "cast":
                 return elementwise.cast(self.value(args[0]), dtype)
             case "bitcast":
@@ -143,6 +147,13 @@ class Scope(lang.Sizes):
 
     def _active(self) -> Value:
         return lang.const(True, DType.bool, self.lanes) if self.mask is None else self.mask
+
+    @contextmanager
+    def _if_any(self, condition: Value) -> Iterator[Value]:
+        """A block that runs if the condition holds in a lane that counts. It is given those lanes."""
+        counted = condition & self._active() if condition.lanes > 1 else condition
+        with lang.when(lang.any_lane(counted)):
+            yield counted
 
     def _progression(self, offset: Size) -> tuple[Size, Size | None]:
         """The offset in lane 0 and the step between lanes, which is `None` if it is uneven."""
@@ -171,11 +182,10 @@ class Scope(lang.Sizes):
             lang.const(0, expr.dtype.computed_as, self.lanes if self.lane in expr.symbols else 1)
         )
         for taken, arm in zip((condition, ~condition), expr.args[1:]):
-            scope = self.child()
-            if condition.lanes > 1:
-                scope.mask = taken = taken & self._active()
-            with lang.when(lang.any_lane(taken)):
-                result.set(lang.select(taken, scope.value(arm), result.get()))
+            with self._if_any(taken) as counted:
+                scope = self.child()
+                scope.mask = counted if counted.lanes > 1 else self.mask
+                result.set(lang.select(counted, scope.value(arm), result.get()))
         return result.get()
 
     def _compute(self, size: Sym) -> Value:
@@ -183,7 +193,6 @@ class Scope(lang.Sizes):
             return super()._compute(size)
         index, extent = self.value(size.args[0]), self.size(size.args[1])
         outside = index.to(DType.uint64) >= extent.to(DType.uint64)
-        counted = outside & self._active() if outside.lanes > 1 else outside
-        with lang.when(lang.any_lane(counted)):
+        with self._if_any(outside) as counted:
             self._fail(size.args[2], lang.fold(lang.select(counted, index, -(2**63)), lang.greater), extent)
         return lang.select(outside, 0, index)

@@ -18,7 +18,7 @@ _COSTS = {
         ("read", "size", "cast", "bitcast", "where", "add", "sub", "mul", "fma", "neg", "abs"), 1
     ),
     **dict.fromkeys(("maximum", "minimum", "and", "or", "xor", "not", "eq", "ne", "lt", "le"), 1),
-    **dict.fromkeys(("choose", "div", "sqrt"), 4),
+    **dict.fromkeys(("choose", "ensure", "div", "sqrt"), 4),
 }
 # Only this many of the innermost axes are tried.
 CANDIDATES = 3

@@ -22,7 +22,11 @@ def _optimised(module: Module, triple: str, cpu: str) -> tuple[llvm.TargetMachin
     options.loop_unrolling = options.loop_interleaving = False
     options.loop_vectorization = options.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(parsed, passes)
+    manager = passes.getModulePassManager()
+    manager.run(parsed, passes)
+    # Closing a pass manager leaks it: an empty `_dispose` of its first base class hides this one.
+    llvm.NewPassManager._dispose(manager)
+    manager.detach()
     return machine, parsed
 
 

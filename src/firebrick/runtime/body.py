@@ -24,7 +24,7 @@ class Frame(IntEnum):
     CLOCKS = 6  # 0, or an array in which each kernel adds up its ticks of `llvm.readcyclecounter`
     FAILURE = 7  # starts at 0; a bad index sets it to 1 + the position of its message in `Body.failures`
     BAD_INDEX = 8
-    BAD_EXTENT = 9
+    BAD_EXTENT = 9  # negative if what failed is a condition, and not an index
     VALUES = 10
 
 

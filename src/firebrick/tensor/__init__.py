@@ -1,7 +1,7 @@
 """Tensor expressions: an element as a function of its index, with no loops, layout or device."""
 
 from firebrick.tensor.context import Origin, Requirement, require, tracing
-from firebrick.tensor.expr import Expr, apply, as_expr, choose, constant, lookup, reduce, where
+from firebrick.tensor.expr import Expr, apply, as_expr, choose, constant, ensure, lookup, reduce, where
 from firebrick.tensor.forms import Tensor, compute, recur
 from firebrick.tensor.function import Function
 
@@ -16,6 +16,7 @@ __all__ = [
     "choose",
     "compute",
     "constant",
+    "ensure",
     "lookup",
     "recur",
     "reduce",

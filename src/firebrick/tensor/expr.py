@@ -229,6 +229,12 @@ def lookup(value: Expr, extent: Size, message: str) -> Size:
     return intern((Lookup, args), lambda: Lookup("lookup", args, 0, max(sizes.high(extent) - 1, 0)))
 
 
+def ensure(condition: Expr, message: str, value: Expr) -> Expr:
+    """`value`. Wherever the condition does not hold, the call fails with this message."""
+    assert condition.dtype is DType.bool
+    return _make("ensure", value.dtype, value, condition, message)
+
+
 def neutral(combine: Combine, dtype: DType) -> Expr:
     """The result of combining nothing."""
     least, most = dtype.limits
