@@ -1,0 +1,168 @@
+"""Leads each call to the build that fits it, and makes one if there is none."""
+
+from __future__ import annotations
+
+import operator
+import os
+import threading
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from torch._C import (
+    _is_any_autocast_enabled,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+    is_grad_enabled,
+)
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
+
+from firebrick.api.deferred.builds import Builds, Options
+from firebrick.api.deferred.flat import Flat, assign
+from firebrick.api.deferred.gradients import Tracked, tracked_by
+from firebrick.api.deferred.guard import Guard
+from firebrick.api.deferred.survey import TENSORS
+from firebrick.errors import CompileError, DeviceError, InputError
+
+# For one function. Past this, a call that fits no build runs in PyTorch.
+MOST_BUILDS = 16
+
+_requires_grad = operator.attrgetter("requires_grad")
+# One for all functions, since a build saves and restores the process's random state.
+_building = threading.RLock()
+os.register_at_fork(after_in_child=_building._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+@dataclass(slots=True)
+class Form:
+    """All the calls that differ only in the values and shapes of their tensors."""
+
+    tensors: Guard
+    holders: Guard  # of what the call assigns, under these keys
+    keys: tuple[Any, ...]
+    builds: Builds
+    tracked: dict[tuple[bool, ...], Tracked] = field(default_factory=dict)  # by which tensors require grad
+
+
+class Dispatcher:
+    """It is given the function with each call, and holds neither that nor any argument or weight."""
+
+    __slots__ = ("builds", "forms", "options", "warned")
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.forms: tuple[Form, ...] = ()
+        self.builds = 0
+        self.warned = False
+
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if is_dynamo_compiling() or _is_watched():
+            return function(*args, **kwargs)
+        for form in self.forms:
+            tensors: Any = form.tensors(function, args, kwargs)
+            if type(tensors) is tuple:
+                break
+        else:
+            return self._miss(function, args, kwargs)
+
+        builds = form.builds
+        run = builds.lone or builds.fitting(tensors)
+        if run is None:
+            return self._miss(function, args, kwargs)
+        tracked = None
+        if is_grad_enabled() and True in (needs := tuple(map(_requires_grad, tensors))):
+            tracked = form.tracked.get(needs)
+            if tracked is None:
+                with _building:
+                    tracked = form.tracked[needs] = tracked_by(Flat(function, args, kwargs), tensors)
+        try:
+            result = run(*tensors)
+        except InputError:
+            if builds.fitting(tensors):
+                raise
+        else:
+            if tracked:
+                result = tracked.mark(result, tensors)
+            if form.keys:
+                result, values = result
+                for holder, key, value in zip(form.holders(function, args, kwargs), form.keys, values):
+                    assign(holder, key, value)
+            return result
+        return self._miss(function, args, kwargs)
+
+    def _miss(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.builds < MOST_BUILDS:
+            with _building:
+                compiled = self._provide(function, args, kwargs)
+            return self.call(function, args, kwargs) if compiled else function(*args, **kwargs)
+        if not self.warned:
+            self.warned = True
+            self._warn(function, args, kwargs)
+        return function(*args, **kwargs)
+
+    def _provide(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Build for this call, unless another thread just has. False if the call is for PyTorch to run."""
+        flat = Flat(function, args, kwargs)
+        if not _is_plain(flat):
+            return False
+        form = next((f for f in self.forms if type(f.tensors(function, args, kwargs)) is tuple), None)
+        if self.builds >= MOST_BUILDS or (form and form.builds.fitting(flat.tensors)):
+            return True
+        # Once may be the doing of another thread.
+        if flat.rehearse() and (changed := (flat := Flat(function, args, kwargs)).rehearse()):
+            raise CompileError(
+                f"The function changes `{changed}`, which compiled code cannot do. Keep state in a module's "
+                "attributes, or make that change outside the compiled function."
+            )
+        if form is None or type(form.tensors(function, args, kwargs)) is not tuple:
+            form = Form(flat.guard, flat.holders(), tuple(key for _, key in flat.places or ()), Builds())
+        builds = form.builds.extended(flat, self.options)
+        self.builds += 1
+        if not flat.changed():  # or else there is no telling which values the trace saw
+            form.builds = builds
+            self.forms = (form, *(other for other in self.forms if other is not form))
+        return True
+
+    def _warn(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        verdicts = [form.tensors(function, args, kwargs) for form in self.forms]
+        paths = [verdict for verdict in verdicts if isinstance(verdict, str)]
+        cause = f"`{paths[0]}`" if paths and len(paths) == len(verdicts) else "the shapes of its tensors"
+        warnings.warn(
+            f"Firebrick has compiled this function {MOST_BUILDS} times, and now finds a change in {cause}. "
+            "Calls that fit no build run in PyTorch from here on. Hold a number that varies in a tensor, and "
+            "avoid Python loops over a size that varies.",
+            RuntimeWarning,
+            stacklevel=5,
+        )
+
+
+def _is_watched() -> bool:
+    """Whether a tracer, a mode or autocast has to see the function's operators. Capture is one such mode."""
+    if _is_torch_function_mode_enabled() and set(map(type, _get_current_function_mode_stack())) - {
+        DeviceContext
+    }:
+        return True
+    return bool(_len_torch_dispatch_stack() or _is_tracing() or _is_any_autocast_enabled())
+
+
+def _is_plain(flat: Flat) -> bool:
+    """Subclasses of tensors, the parameters of a lazy module among them, have to see the operators too."""
+    if any(isinstance(argument, np.ndarray) for argument in (*flat.call[1], *flat.call[2].values())):
+        raise InputError(
+            "A function that is compiled at its first call takes tensors, but was given a NumPy array.\n"
+            "Pass torch.from_numpy(array), or give `compile` an example: that model takes arrays."
+        )
+    if any(type(tensor) not in TENSORS for tensor in flat.tensors):
+        return False
+    for found in flat.survey.tensors:
+        if not found.value.is_cpu:
+            raise DeviceError(
+                f"`{found.path}` is on {found.value.device}, but Firebrick runs on the CPU.\n"
+                "Move the module and its arguments there with .cpu()."
+            )
+    return True
