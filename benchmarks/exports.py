@@ -18,7 +18,8 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import workloads
+from benchmarks import suites, workloads
+from benchmarks.suites import EVERY_WORKLOAD
 from benchmarks.workloads import WORKLOADS, Workload
 from firebrick.runtime.target import host
 
@@ -81,7 +82,8 @@ def exported(kind: str, name: str, threads: int) -> tuple[Path, float]:
     exporter = EXPORTERS[kind]
     versions = [version(package) for package in ("torch", *exporter.packages)]
     machine = [host().cpu, threads] if exporter.native else []
-    key = repr([inspect.getsource(workloads), inspect.getsource(exporter.write), versions, machine])
+    sources = (workloads, exporter.write) if name in WORKLOADS else (workloads, suites, exporter.write)
+    key = repr([*map(inspect.getsource, sources), versions, machine])
     directory = STORE / f"{name}-{kind}-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
     path, record = directory / f"model{exporter.suffix}", directory / "outcome.json"
     if not record.exists():
@@ -109,7 +111,7 @@ def summary(error: BaseException) -> str:
 
 def _export(kind: str, name: str, threads: str, path: str, record: str) -> None:
     torch.set_num_threads(int(threads))
-    workload = WORKLOADS[name]()
+    workload = EVERY_WORKLOAD[name]()
     start = cpu_seconds()
     try:
         with torch.no_grad():

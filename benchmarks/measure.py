@@ -20,7 +20,7 @@ from benchmarks.runtimes import PEERS, Ready, Task, ours
 
 Key = TypeVar("Key")
 
-OURS, OURS_ON_TENSORS = "firebrick", "firebrick-tensors"
+OURS, OURS_ON_TENSORS, OURS_STATIC = "firebrick", "firebrick-tensors", "firebrick-static"
 TOLERANCE = {"float32": 3e-4, "half": 2e-2}  # as a share of each output's largest value
 TURN_SECONDS = 0.02
 SETTLE_SECONDS = 0.02  # for the last runtime's workers to stop spinning
@@ -90,10 +90,11 @@ def interleaved(calls: Mapping[Key, Callable[[], Any]], rounds: int, settle: flo
 def measure(task: Task, peers: Sequence[str], rounds: int, static: bool = False) -> Row:
     torch.set_num_threads(task.threads)
     entrants: dict[tuple[str, str], Ready] = {}
-    failures: dict[str, dict[str, str]] = {name: {} for name in (OURS, OURS_ON_TENSORS, *peers)}
+    own = [OURS, OURS_ON_TENSORS, *[OURS_STATIC] * static]
+    failures: dict[str, dict[str, str]] = {name: {} for name in (*own, *peers)}
     try:
-        built = ours(task, [task.workload.timed] if static else task.workload.examples)
-        entrants[OURS, ""], entrants[OURS_ON_TENSORS, ""] = (checked(ready, task) for ready in built)
+        built = [*ours(task, task.workload.examples), *(ours(task, [task.workload.timed]) if static else ())]
+        entrants = {(name, ""): checked(ready, task) for name, ready in zip(own, built)}
     except Exception as error:
         failures[OURS][""] = summary(error)
     for peer in peers:

@@ -8,11 +8,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.measure import OURS, OURS_ON_TENSORS, Row
+from benchmarks.measure import OURS, OURS_ON_TENSORS, OURS_STATIC, Row
+from benchmarks.runtimes import PEERS
 
 TITLES = {
     OURS: "Firebrick",
     OURS_ON_TENSORS: "On tensors",
+    OURS_STATIC: "Static build",
     "eager": "Eager",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
@@ -28,14 +30,20 @@ class Run:
     precision: str
     versions: Mapping[str, str]
     rows: Sequence[Row]
+    suite: str = "main"
 
     @property
     def title(self) -> str:
-        return f"{self.precision}, {self.threads} thread{'s' * (self.threads > 1)}"
+        threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
+        return f"{self.suite.capitalize()} suite, {self.precision}, {threads}"
 
     @property
     def runtimes(self) -> list[str]:
         return list(self.rows[0].timings)
+
+    @property
+    def peers(self) -> list[str]:
+        return [name for name in self.runtimes if name in PEERS]
 
     def share_of_peak(self, row: Row, runtime: str) -> float | None:
         seconds = row.timings[runtime].seconds
@@ -72,7 +80,7 @@ def _times(run: Run) -> str:
 
 
 def _means(run: Run) -> str:
-    peers = run.runtimes[2:]
+    peers = run.peers
 
     def cells(tier: str, rows: Sequence[Row]) -> list[str]:
         # One failure of ours leaves the tier with no mean. A peer's mean is over the workloads that it runs.
@@ -89,7 +97,7 @@ def _means(run: Run) -> str:
 
 
 def _builds(run: Run) -> str:
-    names = [name for name in run.runtimes if name not in (OURS_ON_TENSORS, "eager")]
+    names = [OURS, *(peer for peer in run.peers if peer != "eager")]
 
     def cells(row: Row) -> list[str]:
         seconds = (row.timings[name].build_seconds for name in names)
@@ -129,7 +137,7 @@ def plot(run: Run, path: Path) -> None:
     rows = [(row, row.timings[OURS].seconds * gain) for row in run.rows if (gain := row.speedup())]
     names = [row.workload for row, _ in rows]
     peak = run.peak_flops * run.threads
-    for runtime, marker in zip((name for name in run.runtimes if name != OURS_ON_TENSORS), "os^vD"):
+    for runtime, marker in zip((OURS, *run.peers), "os^vD"):
         speeds = [best / (row.timings[runtime].seconds or float("nan")) for row, best in rows]
         look = {"color": "firebrick", "s": 70, "zorder": 3} if runtime == OURS else {"s": 28, "alpha": 0.8}
         axes.scatter(speeds, names, marker=marker, label=TITLES[runtime], **look)
@@ -156,8 +164,8 @@ def replace_section(page: Path, title: str, body: str) -> None:
 
 
 def publish(run: Run, docs: Path) -> None:
-    is_main = (run.precision, run.threads) == ("float32", 1)
-    stem = "performance" if is_main else f"performance-{run.precision}-{run.threads}"
+    is_main = (run.suite, run.precision, run.threads) == ("main", "float32", 1)
+    stem = "performance" if is_main else f"performance-{run.suite}-{run.precision}-{run.threads}"
     (docs / f"{stem}.json").write_text(json.dumps(asdict(run), indent=1) + "\n")
     plot(run, docs / f"{stem}.svg")
     picture = f"![Speed over the fastest other runtime]({stem}.svg)"
