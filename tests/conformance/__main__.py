@@ -51,7 +51,7 @@ def main():
     for name in names:
         if name not in kept and any(fnmatchcase(name, pattern) for pattern in options.patterns):
             outcome = isolated(name, options.dtype, options.samples)
-            print(f"{name:48}{outcome.verdict:10}{' '.join(outcome.detail.split())[:300]}", flush=True)
+            print(f"{name:47} {outcome.verdict:10}{' '.join(outcome.detail.split())[:300]}", flush=True)
             with record.open("a") as file:
                 print(json.dumps([name, *astuple(outcome)]), file=file)
 

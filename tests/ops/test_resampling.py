@@ -6,12 +6,15 @@ import torch.nn.functional as F
 
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
-def test_nearest_picks_the_pixels_that_eager_picks_at_every_size(check, mode):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_nearest_picks_the_pixels_that_eager_picks_at_every_size(check, mode, dtype):
     def model(x):
         scaled = [F.interpolate(x, scale_factor=s, mode=mode) for s in (2, 3, (1.01, 2.01), 0.7)]
-        return scaled, F.interpolate(x, (41, 7), mode=mode), F.interpolate(x[0], scale_factor=2.1, mode=mode)
+        sized = [F.interpolate(x, size, mode=mode) for size in ((46, 82), (94, 110))]
+        return scaled, sized, [F.interpolate(y, scale_factor=2.1, mode=mode) for y in (x[0], x[None])]
 
-    check(model, shapes=[(1, 2, 2, 2), (1, 2, 99, 99)], probes=[(1, 2, n, 101 - n) for n in range(2, 99, 5)])
+    probes = [(1, 2, n, 101 - n) for n in range(2, 99)] + [(1, 2, 3, 4)]
+    check(model, shapes=[(1, 2, 2, 2), (1, 2, 99, 99)], probes=probes, dtype=dtype)
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])

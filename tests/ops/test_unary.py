@@ -48,9 +48,7 @@ def test_powers_of_ten_have_whole_logarithms(check):
 
 
 def test_activations_hold_at_every_magnitude(check):
-    names = (
-        "relu relu6 elu selu celu leaky_relu silu mish hardswish hardsigmoid softplus logsigmoid softshrink"
-    )
+    names = "relu relu6 elu rrelu selu celu leaky_relu silu mish hardswish hardsigmoid softplus logsigmoid softshrink"
     check(each(names, F), examples=(VALUES,))
 
 

@@ -6,7 +6,7 @@ import math
 from typing import Literal
 
 from firebrick.ops.promotion import float_type, number_type, pointwise
-from firebrick.ops.registry import Scalar, operator
+from firebrick.ops.registry import Scalar, Unsupported, operator
 from firebrick.ops.shapes import axis
 from firebrick.ops.unary import Unary, exp, expm1, log1p
 from firebrick.ops.views import narrow
@@ -44,6 +44,15 @@ def threshold(x: Tensor, threshold: Scalar, value: Scalar) -> Tensor:
 @operator("aten.leaky_relu")
 def leaky_relu(x: Tensor, negative_slope: Scalar) -> Tensor:
     return _activate(x, lambda v: where(v > 0, v, v * negative_slope))
+
+
+@operator("aten.rrelu_with_noise_functional")
+def rrelu(
+    x: Tensor, noise: Tensor, lower: float, upper: float, training: bool, generator: None
+) -> tuple[Tensor, Tensor]:
+    if training:
+        raise Unsupported("in training, the slopes are random")
+    return leaky_relu(x, (lower + upper) / 2), noise
 
 
 @operator("aten._prelu_kernel")

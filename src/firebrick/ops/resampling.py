@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from firebrick.graph import DType, Shape, Size, reals, sizes
@@ -12,8 +12,8 @@ from firebrick.ops.registry import Known, operator
 from firebrick.ops.shapes import replaced, require_rank
 from firebrick.tensor import Expr, Tensor, apply, as_expr, choose, compute, lookup, reduce, require, where
 
-# Up to this sum of the result's sizes, eager resizes an image with a kernel of its own, which ignores the
-# scale factor along a dimension that stays the same or doubles.
+# Up to this sum of the result's sizes, eager resizes an image with a kernel of its own, which finds the
+# nearest input by other arithmetic.
 _SMALL_IMAGE = 128
 
 
@@ -59,25 +59,25 @@ def clamped(value: Expr, least: Size, most: Size) -> Expr:
     return apply("minimum", apply("maximum", value, least), most)
 
 
-def _nearest(x: Tensor, resize: Resize, offset: float = 0.0) -> Tensor:
+def _nearest(x: Tensor, resize: Resize, exact: bool = False) -> Tensor:
     d, inputs, outputs = resize.d, resize.inputs, resize.outputs
     ratio = outputs // inputs
     whole = ratio * inputs == outputs and resize.factor in (None, ratio)
     if whole and isinstance(ratio, int) and ratio.bit_count() == 1:  # then no coordinate is rounded
         return compute(resize.shape(x), lambda at: x[replaced(at, d, at[d] // ratio)])
 
-    def source(i: Size) -> Expr:
-        scaled = (resize.step * (as_expr(i, resize.dtype) + offset)).to(DType.float32).to(DType.int64)
-        if offset:
-            return scaled
-        doubled = choose(resize.small * sizes.equal(outputs, 2 * inputs), i // 2, scaled)
-        return choose(resize.small * sizes.equal(outputs, inputs), i, doubled)
+    def general(i: Size) -> Expr:
+        coordinate = apply("maximum", resize.centre(i), 0) + 0.5 if exact else resize.step * i
+        return coordinate.to(DType.float32)
 
-    return compute(resize.shape(x), resize.reader(x, source))
+    def small(i: Size) -> Expr:
+        step = replace(resize, dtype=DType.float32).step
+        if exact:
+            return step * (as_expr(i, DType.float32) + 0.5)
+        doubled = choose(sizes.equal(outputs, 2 * inputs), i // 2, step * i)
+        return choose(sizes.equal(outputs, inputs), i, doubled)
 
-
-def _nearest_exact(x: Tensor, resize: Resize) -> Tensor:
-    return _nearest(x, resize, 0.5)
+    return compute(resize.shape(x), resize.reader(x, lambda i: choose(resize.small, small(i), general(i))))
 
 
 def weighted(terms: Iterable[tuple[Expr, Expr]]) -> Expr:
@@ -193,7 +193,7 @@ def interpolate(
     outputs = output_size or [_scaled(n, factor) for n, factor in zip(space, factors) if factor is not None]
     require(len(outputs) == len(factors) == rank, f"resizing needs {rank} sizes or scale factors")
     require(sizes.product(n > 0 for n in (*space, *outputs)), f"cannot resize {space} to {tuple(outputs)}")
-    small = (sizes.total(outputs) <= _SMALL_IMAGE) * (rank > 1)
+    small = (sizes.total(outputs) <= _SMALL_IMAGE) * (rank == 2)
     dtype, result = DType.float64 if x.dtype is DType.float64 else DType.float32, x
     for k in reversed(range(rank)):
         result = method(result, Resize(k + 2, space[k], outputs[k], factors[k], align_corners, small, dtype))
@@ -219,7 +219,7 @@ def interpolate_to(
 
 _METHODS: dict[str, tuple[int, Method]] = {
     **{f"upsample_nearest{rank}d": (rank, _nearest) for rank in (1, 2, 3)},
-    **{f"_upsample_nearest_exact{rank}d": (rank, _nearest_exact) for rank in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{rank}d": (rank, partial(_nearest, exact=True)) for rank in (1, 2, 3)},
     "upsample_linear1d": (1, _linear),
     "upsample_bilinear2d": (2, _linear),
     "upsample_trilinear3d": (3, _linear),
