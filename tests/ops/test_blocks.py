@@ -30,6 +30,21 @@ def test_branches_may_differ_in_size(check):
     check(choose, examples=calls((5, 1.0)), probes=calls((5, -1.0)))
 
 
+def test_what_a_skipped_branch_would_compute_is_still_there_after_it(check):
+    def choose(x):
+        inside = torch.cond(x.sum() > 0, lambda: x[x.abs() > 0.7].sum(), lambda: x.exp().mean())
+        return inside + x[x.abs() > 0.7].sum() + x.exp()
+
+    check(choose, examples=calls((2, 1.0), (8, 1.0)), probes=calls((5, -1.0), (3, 0.5)))
+
+
+def test_a_loop_carries_an_integer(check):
+    def grow(x):
+        return while_loop(lambda n, _: n < x.shape[0], lambda n, y: (n + 1, y * 1.5 + n), (0, x.clone()))[1]
+
+    check(grow, shapes=[(2, 3), (9, 3)], probes=[(5, 3)])
+
+
 def test_a_loop_runs_until_the_data_says_stop(check):
     def double(x):
         step = x.abs().mean()

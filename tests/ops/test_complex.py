@@ -30,6 +30,11 @@ FUNCTIONS = {
         z[z.real > 0],
     ),
     "types": lambda z, w: (z.to(torch.complex128), z.real.to(torch.complex64), z + w.real.double(), z.bool()),
+    "real results": lambda z, w: (
+        torch.ones_like(z, dtype=torch.float32),
+        z.real.clone().copy_(w),
+        z.double(),
+    ),
     "makers": lambda z, w: (torch.zeros_like(z), torch.full((2,), 1 + 2j), torch.polar(z.real, w.imag)),
 }
 

@@ -27,6 +27,8 @@ def test_arithmetic_on_sizes_is_pythons(name, m, m_scale, n, n_scale):
     symbols = Symbol("m", -20, 20), Symbol("n", -20, 20)
     with tracing(Origin(), []):
         a, b = (lower_node("scalar.mul", {"a": s, "b": k})[0] for s, k in zip(symbols, (m_scale, n_scale)))
+        if name in ("floordiv", "mod") and n_scale != 1:
+            b = n * n_scale  # a float divisor that varies leaves the algebra of sizes
         (result,) = lower_node(f"scalar.{name}", {"a": a, "b": b} if name in BINARY else {"a": a})
     value = substitute(result.condition if isinstance(result, Truth) else result, dict(zip(symbols, (m, n))))
     assert value == (BINARY[name](m * m_scale, n * n_scale) if name in BINARY else UNARY[name](m * m_scale))
@@ -37,6 +39,13 @@ def test_sizes_and_items_come_back_as_python_numbers(check):
         return x.shape[0] // 2, x.shape[0] / 4, x.argmax().item(), x.max().item() * 2, (x.sum() > 0).item()
 
     check(numbers, shapes=[(2,), (9,)], probes=[(5,)])
+
+
+def test_the_remainder_of_floats_is_exact(check):
+    def divide(x):
+        return x.item() % 0.1, x.item() % -2
+
+    check(divide, examples=(torch.tensor(1.0),), probes=[(torch.tensor(-3.0),)])
 
 
 def test_an_item_scales_a_tensor(check):

@@ -1,6 +1,6 @@
 """`control.if` and `control.loop`. The driver decides; each block is a routine of its own.
 
-Whatever a block reads from outside is computed before it, so that no run inside becomes the home of that.
+Whatever a block reads from outside is computed before it, so that it is computed once.
 """
 
 from __future__ import annotations

@@ -39,15 +39,9 @@ def is_complex(argument: Any) -> bool:
 
 
 def lower_complex(op: str, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
-    name = op.split(".")[1].removesuffix("_copy") if op.count(".") == 2 else op
-    if op == "aten._to_copy.default" and not is_complex(arguments.get("dtype") or DType.complex64):
-        return (_as_real(arguments["self"], arguments["dtype"]),)
-    if (name in LINEAR or f"{name}_copy" in LINEAR) and not op.endswith(".dtype"):
-        real, imag = (lower_node(op, _arguments_for(part, arguments)) for part in (0, 1))
-        return tuple(map(_joined, real, imag))
-    if name in _REAL_VALUED:
-        (real_part,) = lower_node(op, _arguments_for(0, arguments))
-        return (_joined(real_part, full_like(real_part, 0)),)
+    name = op.split(".")[1]
+    if {name, name.removesuffix("_copy")} & {*LINEAR, *_REAL_VALUED} and not op.endswith(".dtype"):
+        return _by_parts(op, name, arguments)
     if name in _BILINEAR:
         return (bilinear(lambda *pair: lower_node(op, dict(zip(arguments, pair)))[0], *arguments.values()),)
     if name in complex_math.FUNCTIONS:
@@ -61,10 +55,17 @@ def _joined(real: Tensor, imag: Tensor) -> Complex:
     return Complex(real, conform(cast(imag, real.dtype), real.shape))
 
 
-def _as_real(z: Complex, dtype: DType) -> Tensor:
-    if dtype is DType.bool:
-        return pointwise(lambda a, b: a.ne(0) | b.ne(0), z.real, z.imag)
-    return cast(z.real, dtype)
+def _by_parts(op: str, name: str, arguments: Mapping[str, Any]) -> tuple[Tensor | Complex, ...]:
+    reals = lower_node(op, _arguments_for(0, arguments))
+    if name in _REAL_VALUED:
+        imags = tuple(full_like(real, 0) for real in reals)
+    else:
+        imags = lower_node(op, _arguments_for(1, arguments))
+    wanted = arguments["self"].dtype if name == "copy" else arguments.get("dtype")
+    if wanted is None or wanted in PARTS:
+        return tuple(map(_joined, reals, imags))
+    # A real type discards the imaginary part, except that any nonzero number is true.
+    return (pointwise(Expr.__or__, *reals, *imags),) if wanted is DType.bool else reals
 
 
 def _arguments_for(part: int, arguments: Mapping[str, Any]) -> dict[str, Any]:

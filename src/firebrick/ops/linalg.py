@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 
-from firebrick.graph import DType, Shape, sizes
+from firebrick.graph import DType, sizes
 from firebrick.ops import elimination
 from firebrick.ops.creation import eye, full
 from firebrick.ops.elimination import Elimination, gauss_jordan, substitute
 from firebrick.ops.registry import Unsupported, operator
 from firebrick.ops.shapes import broadcast_shape, conform
 from firebrick.ops.views import expand, select, transpose, unsqueeze
-from firebrick.tensor import Expr, Tensor, apply, as_expr, choose, compute, lookup, reduce, require, where
+from firebrick.tensor import Tensor, apply, choose, compute, ensure, reduce, require, where
 from firebrick.tensor.context import current_origin
 
 # The most rows of a matrix that is eliminated here. Larger ones want LAPACK's blocked algorithms.
@@ -38,13 +38,9 @@ def _transposed(x: Tensor, flip: bool = True) -> Tensor:
 
 
 def _vouched(x: Tensor, info: Tensor, failure: str) -> Tensor:
-    """`x`, in a form that fails the call unless `info` is zero: as an index into one element, it must be."""
-
-    def verdict(at: Shape) -> Expr:
-        return as_expr(lookup(info[at], 1, f"{current_origin()}: {failure}"), DType.int64).eq(0)
-
-    sound = compute(info.shape, verdict)
-    return compute(x.shape, lambda at: where(sound[at[: info.rank]], x[at], math.nan))
+    """`x`, in a form that fails the call unless `info` is zero."""
+    message = f"{current_origin()}: {failure}"
+    return compute(x.shape, lambda at: ensure(info[at[: info.rank]].eq(0), message, x[at]))
 
 
 def _solved(a: Tensor, b: Tensor, check_errors: bool) -> tuple[Tensor, Tensor]:

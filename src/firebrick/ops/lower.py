@@ -105,11 +105,14 @@ def _named(names: Sequence[str], values: Sequence[Value], what: str) -> dict[str
 
 def _lower_node(node: Node, scope: _Scope) -> Sequence[Value]:
     arguments = {name: _resolved(argument, scope) for name, argument in node.arguments.items()}
+    requirements = recorder().requirements
+    earlier = len(requirements)
     try:
         return _lower_natively(node.op, _plain(node.op, arguments))
     except Unsupported:
         if not node.types:
             raise
+    del requirements[earlier:]  # those of a lowering that gave up do not bind torch
     scope.fallbacks.append(node)
     return fall_back(node.op, arguments, node.types)
 

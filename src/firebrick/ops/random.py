@@ -11,7 +11,6 @@ from typing import Any
 
 from firebrick.graph import DType, Shape, Size, sizes
 from firebrick.ops.creation import full
-from firebrick.ops.indexing import checked
 from firebrick.ops.promotion import cast, elementwise, float_type, pointwise, widened
 from firebrick.ops.recorder import recorder
 from firebrick.ops.reductions import scan
@@ -19,7 +18,8 @@ from firebrick.ops.registry import Scalar, Value, operator
 from firebrick.ops.shapes import broadcast_shape, require_rank, valid_shape
 from firebrick.ops.sorting import sort, topk
 from firebrick.ops.views import expand
-from firebrick.tensor import Expr, Tensor, apply, as_expr, compute, reduce, require, where
+from firebrick.tensor import Expr, Tensor, apply, as_expr, compute, ensure, reduce, require, where
+from firebrick.tensor.context import current_origin
 
 _PRECISION = {DType.bfloat16: 8, DType.float16: 11, DType.float32: 24, DType.float64: 53}
 
@@ -153,6 +153,7 @@ def randperm(n: Size, dtype: DType | None = None) -> Tensor:
 @operator("aten.multinomial")
 def multinomial(x: Tensor, num_samples: Size, replacement: bool, generator: None = None) -> Tensor:
     require_rank(x, 1, 2)
+    require(x.shape[-1] > 0, "there is nothing to draw from")
     weights, count = cast(widened(x), DType.float64), x.shape[-1]
     shape = valid_shape((*x.shape[:-1], num_samples))
     running = scan(weights, x.rank - 1, "add")
@@ -176,6 +177,5 @@ def multinomial(x: Tensor, num_samples: Size, replacement: bool, generator: None
         return (over_row((*at, 0), "minimum", weights.__getitem__) >= 0) & (total > 0) & (total < math.inf)
 
     valid = compute(shape[:-1], is_distribution)
-    return compute(
-        shape, lambda at: as_expr(checked(where(valid[at[:-1]], picks[at], -1), count, shape), DType.int64)
-    )
+    message = f"{current_origin()}: the weights must be finite and not negative, and not all zero"
+    return compute(shape, lambda at: ensure(valid[at[:-1]], message, picks[at]))

@@ -11,10 +11,10 @@ from typing import Any
 
 from firebrick.graph import DType, Shape, Size, Symbol, script
 from firebrick.ops.limits import MAX_ELEMENTS, require_sane
-from firebrick.ops.runs import StraightRun, free_symbols, substituted, unit, upstream
+from firebrick.ops.runs import Homes, StraightRun, free_symbols, substituted, unit, upstream
 from firebrick.tensor import Expr, Function, Requirement, Tensor, compute
 from firebrick.tensor.context import current_origin
-from firebrick.tensor.forms import Given, Recurrence, Weight
+from firebrick.tensor.forms import Given, Weight
 
 # What schedules are tuned for where data defines a size.
 TYPICAL_COUNT = 256
@@ -28,9 +28,7 @@ class Recorder:
         self.runs: list[StraightRun] = []
         self.slots: dict[Tensor | Symbol, int] = {}
         self._numbers = itertools.count(arguments)
-        # The run that computes each tensor. What depends on no data has none: any run makes its own.
-        self._homes: dict[Tensor | Recurrence, StraightRun | None] = {}
-        self._stand_ins: dict[Tensor, Tensor] = {}
+        self._homes: Homes = ChainMap()
         self._vetted_requirements = 0
 
     def new_slot(self) -> int:
@@ -68,11 +66,11 @@ class Recorder:
 
     def routine(self, lower: Callable[[], Sequence[Tensor]]) -> script.Routine:
         """The steps that compute the tensors which `lower` returns. Cut just before."""
-        outer = self.steps, self.memo
-        self.steps, self.memo = [], self.memo.new_child()
+        outer = self.steps, self.memo, self._homes
+        self.steps, self.memo, self._homes = [], self.memo.new_child(), self._homes.new_child()
         results = self.cut(lower())
         steps = tuple(self.steps)
-        self.steps, self.memo = outer
+        self.steps, self.memo, self._homes = outer
         return script.Routine(steps, results)
 
     def read(self, slot: int, low: int, high: int) -> Size:
@@ -120,8 +118,9 @@ class Recorder:
         stand_ins: dict[Tensor, Tensor] = {}
 
         def is_foreign(tensor: Tensor) -> bool:
-            if self._homes.get(unit(tensor)) not in (None, run):
-                stand_ins[tensor] = self._exported(tensor)
+            home = run.homes.get(unit(tensor))
+            if home and home is not run:
+                stand_ins[tensor] = self._exported(tensor, home)
             return tensor in stand_ins
 
         results = [tensor for tensor, _ in run.results]
@@ -143,7 +142,7 @@ class Recorder:
             distinct.setdefault(requirement.condition, requirement)
         self.requirements.clear()
         self._vetted_requirements = 0
-        return StraightRun(tuple(distinct.values()))
+        return StraightRun(tuple(distinct.values()), self._homes)
 
     def _add(self, run: StraightRun) -> None:
         self.steps.append(script.Run(len(self.runs)))
@@ -162,8 +161,8 @@ class Recorder:
     def _slot_of(self, tensor: Tensor, run: StraightRun) -> int:
         if tensor in self.slots:
             return self.slots[tensor]
-        if self._homes[unit(tensor)]:
-            return self.slots[self._exported(tensor)]
+        if home := self._homes[unit(tensor)]:
+            return self.slots[self._exported(tensor, home)]
         slot = self.new_slot()
         if isinstance(tensor.form, Weight):
             self.steps.append(script.Load(slot, tensor.form.name))
@@ -171,14 +170,13 @@ class Recorder:
             run.results.append((tensor, slot))
         return slot
 
-    def _exported(self, tensor: Tensor) -> Tensor:
+    def _exported(self, tensor: Tensor, home: StraightRun) -> Tensor:
         """What stands for a tensor after its home has returned it."""
-        if tensor not in self._stand_ins:
-            home, slot = self._homes[unit(tensor)], self.new_slot()
-            assert home
+        if tensor not in home.stand_ins:
+            slot = self.new_slot()
             home.results.append((tensor, slot))
-            self._stand_ins[tensor] = self.given(slot, tensor.shape, tensor.dtype)
-        return self._stand_ins[tensor]
+            home.stand_ins[tensor] = self.given(slot, tensor.shape, tensor.dtype)
+        return home.stand_ins[tensor]
 
     def _new_symbol(self, low: int, high: int) -> Symbol:
         slot = self.new_slot()

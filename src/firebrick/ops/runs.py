@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from firebrick.graph import Axis, Symbol
 from firebrick.graph.terms import Term, rewrite, walk
@@ -12,12 +13,19 @@ from firebrick.tensor import Requirement, Tensor
 from firebrick.tensor.forms import History, Map, Recurrence
 
 
+# The run that computes each tensor. What depends on no data has none: any run makes its own. Equal tensors
+# are one object, but a block may be skipped, so the homes inside it are forgotten at its end.
+Homes: TypeAlias = "ChainMap[Tensor | Recurrence, StraightRun | None]"
+
+
 @dataclass(eq=False)
 class StraightRun:
     """A function in the making. Its results grow as later runs ask for what it computed."""
 
     requirements: tuple[Requirement, ...]
+    homes: Homes  # as its block sees them
     results: list[tuple[Tensor, int]] = field(default_factory=list)  # each with its slot
+    stand_ins: dict[Tensor, Tensor] = field(default_factory=dict)  # what later runs read for each result
 
 
 def upstream(roots: Iterable[Tensor], known: Callable[[Tensor], bool] = lambda _: False) -> Iterator[Tensor]:

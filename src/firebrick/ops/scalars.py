@@ -1,4 +1,4 @@
-"""Arithmetic on sizes and Python numbers, with Python's meaning, and the assertions that are made on them."""
+"""Arithmetic on sizes and Python numbers, with Python's meaning."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from firebrick.errors import CompileError
 from firebrick.graph import DType, Size, Sym, reals, sizes
 from firebrick.graph.reals import Real, real
 from firebrick.ops.recorder import recorder
-from firebrick.ops.registry import operator
-from firebrick.ops.values import Complex, Value, item, truth
-from firebrick.tensor import Expr, Tensor, apply, as_expr, choose, reduce, require, where
+from firebrick.ops.registry import lower_node, operator
+from firebrick.ops.values import Value, packed, truth
+from firebrick.tensor import Expr, Tensor, apply, as_expr, choose, require, where
 
 Number: TypeAlias = float | Sym | Real | Expr
 
@@ -32,14 +32,14 @@ def _in_floats(op: str, *numbers: Any) -> Number:
     return _on_data(op, *numbers) if any(isinstance(n, Expr) for n in numbers) else real(op, *numbers)
 
 
-def _condition(flag: Expr) -> Size:
+def decided(flag: Expr) -> Size:
     return recorder().size_from(flag, 0, 1)
 
 
 def nonzero(a: Number | Tensor) -> Size:
     """A number, or a tensor of one element, as a condition."""
     if isinstance(a, Tensor):
-        return _condition(sole_element(a).to(DType.bool))
+        return decided(sole_element(a).to(DType.bool))
     if isinstance(a, Sym) and a.low >= 0 and a.high <= 1:
         return a
     return 1 - _equal(a, 0)
@@ -47,7 +47,7 @@ def nonzero(a: Number | Tensor) -> Size:
 
 def _at_least(a: Any, b: Any) -> Size:
     if isinstance(a, Expr) or isinstance(b, Expr):
-        return _condition(_on_data("le", b, a))
+        return decided(_on_data("le", b, a))
     if _is_size(a, b):
         return sizes.nonnegative(a - b)
     if isinstance(a, int | float) and isinstance(b, int | float):
@@ -57,13 +57,13 @@ def _at_least(a: Any, b: Any) -> Size:
 
 def _above(a: Number, b: Number) -> Size:
     if isinstance(a, Expr) or isinstance(b, Expr):
-        return _condition(_on_data("lt", b, a))
+        return decided(_on_data("lt", b, a))
     return 1 - _at_least(b, a)
 
 
 def _equal(a: Any, b: Any) -> Size:
     if isinstance(a, Expr) or isinstance(b, Expr):
-        return _condition(_on_data("eq", a, b))
+        return decided(_on_data("eq", a, b))
     return sizes.equal(a, b) if _is_size(a, b) else _at_least(a, b) * _at_least(b, a)
 
 
@@ -87,10 +87,30 @@ def divide(a: Number, b: Number) -> Number:
 
 def floor_divide(a: Any, b: Any) -> Number:
     if not _is_size(a, b):
-        return to_float(floor(divide(a, b)))
+        if _divides_safely(a, b):
+            return to_float(floor(divide(a, b)))
+        return _as_tensors("aten.floor_divide.default", a, b)
     require(nonzero(b), "division by zero")
     sign = 2 * sizes.nonnegative(b) - 1
     return sizes.floordiv(a * sign, b * sign)
+
+
+def modulo(a: Number, b: Number) -> Number:
+    if _divides_safely(a, b):
+        return add(a, negate(multiply(b, floor_divide(a, b))))
+    return _as_tensors("aten.remainder.Tensor", a, b)
+
+
+def _divides_safely(a: Number, b: Number) -> bool:
+    """Whether `a / b` cannot round up to an integer, as `1 / 0.1` does although `1 // 0.1` is 9."""
+    plain = isinstance(b, int | Sym) or (isinstance(b, float) and (b * 1024).is_integer())
+    return plain and not isinstance(a, Expr)
+
+
+def _as_tensors(op: str, a: Number, b: Number) -> Number:
+    (result,) = lower_node(op, {"self": packed(to_float(a)), "other": packed(to_float(b))})
+    element: Expr = result[()]
+    return element
 
 
 def power(a: Number, b: Number) -> Number:
@@ -178,7 +198,7 @@ _BINARY: dict[str, Callable[[Number, Number], Value]] = {
     "mul": multiply,
     "truediv": divide,
     "floordiv": floor_divide,
-    "mod": lambda a, b: add(a, negate(multiply(b, floor_divide(a, b)))),
+    "mod": modulo,
     "pow": power,
     "eq": lambda a, b: truth(_equal(a, b)),
     "ne": lambda a, b: truth(1 - _equal(a, b)),
@@ -203,7 +223,9 @@ def _flag(a: Number) -> Size:
 def _register(name: str) -> None:
     @operator(f"scalar.{name}")
     def _(a: Number, b: Number | None = None) -> Value:
-        return _UNARY[name](a) if b is None else _BINARY[name](a, b)
+        result = _UNARY[name](a) if b is None else _BINARY[name](a, b)
+        require(not isinstance(result, int) or -(2**63) <= result < 2**63, "the result exceeds 64 bits")
+        return result
 
 
 for _name in (*_UNARY, *_BINARY):
@@ -216,46 +238,7 @@ def either(a: Number, b: Number, c: Number) -> Number:
     return _chosen(nonzero(a), b, c)
 
 
-@operator("aten.sym_size.int")
-def size_along(x: Tensor | Complex, dim: int) -> Size:
-    return x.shape[dim]
-
-
-@operator("aten.sym_numel")
-def element_count(x: Tensor | Complex) -> Size:
-    return sizes.product(x.shape)
-
-
 def sole_element(x: Tensor) -> Expr:
     for extent in x.shape:
         require(sizes.equal(extent, 1), "only a tensor of one element can become a Python number")
     return x[(0,) * x.rank]
-
-
-@operator("aten._local_scalar_dense", "aten.item")
-def to_number(x: Tensor) -> Value:
-    return item(sole_element(x))
-
-
-@operator("aten._assert_scalar", "aten._assert_async", "aten._assert_async.msg")
-def check(x: Number | Tensor, assert_msg: str = "an assertion of the model failed") -> None:
-    require(nonzero(x), assert_msg)
-
-
-@operator("aten.sym_constrain_range", "aten.sym_constrain_range_for_size")
-def check_range(size: Size, min: int | None = None, max: int | None = None) -> None:
-    if min is not None:
-        require(sizes.nonnegative(size - min), f"a value must be at least {min}")
-    if max is not None:
-        require(sizes.nonnegative(max - size), f"a value must be at most {max}")
-
-
-@operator("aten._linalg_check_errors")
-def check_factorisation(info: Tensor, api_name: str, is_matrix: bool) -> None:
-    failed = reduce("maximum", info.shape, lambda at: info[at].ne(0))
-    require(1 - _condition(failed), f"{api_name} failed, as the matrix is singular or not positive definite")
-
-
-@operator("aten._assert_tensor_metadata")
-def check_metadata(**_: Any) -> None:
-    """Types and ranks are fixed in a graph, and it has no strides or devices."""
