@@ -97,30 +97,15 @@ def translator(name, **options):
     return Architecture("encoder-decoder", make, arguments, (1, 2, 1), (3, 64, 32), others)
 
 
-class Step(nn.Module):
-    """A decoder's step, with its cache as one key and one value tensor per layer in place of an object."""
-
-    def __init__(self, decoder):
-        super().__init__()
-        self.decoder = decoder
-
-    def forward(self, input_ids, past):
-        cache = transformers.DynamicCache(past, config=self.decoder.config)
-        output = self.decoder(input_ids=input_ids, cache=cache, use_cache=True)
-        return output.logits, [(layer.keys, layer.values) for layer in cache.layers]
-
-
 def decoder(name, note="", **options):
     def arguments(batch, new, past):
         config = getattr(transformers, name).config_class(**options)
         heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
         width = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
-        cache = [tuple(torch.randn(2, batch, heads, past, width)) for _ in range(config.num_hidden_layers)]
-        return {"input_ids": tokens(batch, new), "past": cache}
+        layers = [tuple(torch.randn(2, batch, heads, past, width)) for _ in range(config.num_hidden_layers)]
+        return {"input_ids": tokens(batch, new), "cache": transformers.DynamicCache(layers, config=config)}
 
-    def make():
-        return Step(from_transformers(name, **options)())
-
+    make = from_transformers(name, **options)
     others = (1, 1, 37), (2, 5, 9), (1, 7, 1)
     return Architecture("decoder", make, arguments, (1, 1, 1), (2, 16, 64), others, note)
 

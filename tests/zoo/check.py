@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import torch
+from transformers import Cache
 
 import firebrick
 from tests.zoo.architectures import ARCHITECTURES
@@ -11,12 +12,17 @@ from tests.zoo.architectures import ARCHITECTURES
 TOLERANCE = 3e-4  # as a share of each output's largest value
 
 
-def fields(result, name="result"):
-    """Each tensor of a result, under the names that lead to it."""
-    if isinstance(result, Mapping | tuple | list):
-        items = result.items() if isinstance(result, Mapping) else enumerate(result)
-        return {path: x for key, item in items for path, x in fields(item, f"{name}.{key}").items()}
-    return {name: result}
+def pairs(actual, expected, name="result"):
+    """Each tensor of eager's result, with what the same keys and field names lead to in ours."""
+    if isinstance(expected, torch.Tensor):
+        yield name, actual, expected
+    elif isinstance(expected, Mapping | tuple | list):
+        for key in expected if isinstance(expected, Mapping) else range(len(expected)):
+            yield from pairs(actual[key], expected[key], f"{name}[{key!r}]")
+    elif isinstance(expected, Cache):
+        for number, layer in enumerate(expected.layers):
+            ours = actual.layers[number]
+            yield from pairs((ours.keys, ours.values), (layer.keys, layer.values), f"{name}.layers[{number}]")
 
 
 def largest_error(name: str, directory: Path) -> float:
@@ -30,12 +36,10 @@ def largest_error(name: str, directory: Path) -> float:
     errors = []
     for sizes in architecture.others:
         arguments = architecture.arguments(*sizes)
+        actual = model(**arguments)
         with torch.no_grad():
-            expected = fields(module(**arguments))
-        actual = fields(model(**arguments))
-        assert actual.keys() == expected.keys(), f"it returns {list(actual)}, not {list(expected)}"
-        for field, want in expected.items():
-            got = actual[field]
+            expected = module(**arguments)  # second, since it appends to a cache that it is given
+        for field, got, want in pairs(actual, expected):
             assert (got.dtype, got.shape) == (want.dtype, want.shape), (
                 f"{field} has the wrong type at {sizes}"
             )
