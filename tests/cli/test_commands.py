@@ -151,7 +151,7 @@ def test_a_file_that_is_no_model_is_an_error(command, name):
 def test_bench_shows_percentiles_and_kernels(command, policy):
     out = command("bench", policy, "--seconds", "0.01", "--profile").out
     assert "float32[4, 6]" in out and "p50" in out and "p99" in out
-    assert re.search(r"%.*aten\.", out)
+    assert re.search(r"%.*linear, tanh", out)
 
 
 def test_bench_at_a_rate_draws_a_histogram_and_counts_deadlines(command, nested):

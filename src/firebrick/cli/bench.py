@@ -1,6 +1,7 @@
 """`firebrick bench`."""
 
 import math
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -74,10 +75,19 @@ def _show_percentiles(latencies: NDArray[np.float64]) -> None:
 def _show_kernels(kernels: Sequence["KernelTime"]) -> None:
     total = sum(kernel.seconds for kernel in kernels) or 1
     rows = [
-        (duration(kernel.seconds), f"{kernel.seconds / total:.1%}", kernel.label, ", ".join(kernel.origins))
+        (duration(kernel.seconds), f"{kernel.seconds / total:.1%}", kernel.label, _brief(kernel.origins))
         for kernel in sorted(kernels, key=lambda kernel: -kernel.seconds)
     ]
     show_table(["Time", "Share", "Kernel", "From"], rows, numbers=2)
+
+
+def _brief(origins: Sequence[str]) -> str:
+    """As in `linear, relu at policy.py:12`: each line once, and operators without their overloads."""
+    by_line: dict[str, list[str]] = {}
+    for origin in origins:
+        operator, at, line = origin.partition(" at ")
+        by_line.setdefault(at + line, []).append(re.sub(r"aten\.(\w+)\.\w+", r"\1", operator))
+    return "; ".join(", ".join(dict.fromkeys(operators)) + line for line, operators in by_line.items())
 
 
 def synthetic_inputs(graph: Graph) -> list[Array]:

@@ -31,6 +31,7 @@ def compile(
     source: Annotated[
         str,
         typer.Argument(
+            metavar="SOURCE",
             help="package.module:factory, or a .pt2 file that you trust: loading it can run code.",
             show_default=False,
         ),
