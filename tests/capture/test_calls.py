@@ -76,7 +76,6 @@ def test_numpy_examples():
         ((torch.ones(2),), "does not fit the parameters"),
         ((torch.ones(2), torch.ones(3)), r"fails in eager PyTorch at test_calls.py:\d+"),
         ((torch.ones(2).to_sparse(), 1), "Sparse"),
-        (None, "Give an example"),
     ],
 )
 def test_unusable_examples_are_explained(examples, message):

@@ -101,3 +101,27 @@ def test_grad_mode_and_autocast_blocks_are_traced_through(check):
 
 def test_a_factorisation_keeps_its_check(check):
     check(torch.linalg.cholesky, examples=(torch.eye(3) * 2 + 0.5,))
+
+
+def test_an_assertion_about_data_becomes_a_check(check):
+    def likelihood(x, scale):
+        assert not x.isinf().any()
+        return torch.distributions.Normal(x, scale).log_prob(x * 2)
+
+    model = check(likelihood, examples=(torch.randn(3), torch.rand(3) + 1))
+    for call in [(torch.full((3,), torch.inf), torch.ones(3)), (torch.ones(3), -torch.ones(3))]:
+        with pytest.raises(firebrick.InputError):
+            model(*call)
+
+
+def test_a_branch_that_only_leads_to_a_later_error_is_not_an_assertion():
+    def largest_negative(x):
+        return x[x < 0].max() if (x < 0).any() else x.sum()
+
+    with pytest.raises(firebrick.CompileError, match=r"torch\.cond"):
+        firebrick.compile(largest_negative, (torch.ones(3),))
+
+
+def test_python_may_read_a_flag_or_a_size_that_is_kept_in_a_tensor(check):
+    enabled, width = torch.tensor(True), torch.tensor([2])
+    check(lambda x: torch.avg_pool1d(x, int(width)) if enabled else x, shapes=[(1, 2), (1, 9)])

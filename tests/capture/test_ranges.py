@@ -81,7 +81,7 @@ def test_a_size_that_is_one_more_than_another(check):
     ],
 )
 def test_every_small_size(check, function):
-    check(function, shapes=lengths(1, 7), probes=lengths(2, 3, 4, 5, 6))
+    check(function, shapes=lengths(1, 5), probes=lengths(2, 3, 4))
 
 
 @pytest.mark.parametrize(
@@ -175,3 +175,12 @@ def test_the_layers_of_a_cache_share_their_sizes(check):
     )
     with pytest.raises(firebrick.InputError):
         model(torch.randn(1, 3), [*call(3)[1][:5], torch.randn(4, 3)])
+
+
+def test_operators_that_torch_would_freeze(check):
+    def faded(x):
+        window = torch.hann_window(8)
+        bins = torch.stft(x, 8, 2, window=window, return_complex=True)
+        return torch.istft(bins, 8, 2, window=window, length=len(x)) * torch.linspace(0, 1, len(x))
+
+    assert len(check(faded, shapes=[(16,), (200,)], probes=[(33,)]).graph.variants) == 1

@@ -221,3 +221,29 @@ def test_threads_may_compile_at_once(assert_same):
     with ThreadPoolExecutor(3) as pool:
         models = list(pool.map(lambda module: firebrick.compile(module, (x,)), modules))
     assert_same([model(x) for model in models], [module(x).detach() for module in modules])
+
+
+def test_a_table_that_grows_on_demand_is_a_cache(check):
+    def rotated(self, x):
+        if x.shape[0] > self.level.shape[0]:
+            self.level = torch.arange(x.shape[0]).float()
+        return x * self.level[: x.shape[0]].cos()
+
+    check(Filter(rotated), shapes=[(1,), (20,)], probes=[(3,), (9,)])
+
+
+def test_a_position_in_state_may_slice_a_buffer(check):
+    keys, position = torch.zeros(32, 3), torch.tensor(0)
+
+    def appended(x):
+        start = int(position)
+        keys[start : start + x.shape[0]] = x
+        position.add_(x.shape[0])
+        return keys[: start + x.shape[0]].mean(0)
+
+    check(appended, shapes=[(1, 3), (4, 3)], probes=[(2, 3), (3, 3)])
+
+
+def test_reshaping_an_input_in_place_is_refused():
+    with pytest.raises(firebrick.CompileError, match="reshapes `x` in place"):
+        firebrick.compile(lambda x: x.t_(), (torch.ones(3, 3),))

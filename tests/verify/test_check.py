@@ -11,6 +11,7 @@ from torch import nn
 
 import firebrick
 from firebrick.ops.registry import OPERATORS
+from firebrick.tensor import Tensor
 
 
 @pytest.fixture
@@ -59,7 +60,10 @@ def test_a_fault_in_the_update_of_state_is_found(plant):
 
 
 def test_a_wrong_result_type_is_found(plant):
-    plant("aten.cumsum.default", functools.partial(lambda x, dim, dtype: x))
+    def unchanged(x: Tensor, dim, dtype):
+        return x
+
+    plant("aten.cumsum.default", functools.partial(unchanged))
     with pytest.raises(firebrick.CompileError, match=r"gives torch.int32 \(3,\) for torch.int64"):
         firebrick.compile(lambda x: x.cumsum(0), (torch.ones(3, dtype=torch.int32),))
 

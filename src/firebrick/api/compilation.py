@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import numpy as np
 
@@ -18,51 +19,113 @@ if TYPE_CHECKING:
     from firebrick.graph import Graph
 
 
+Precision = Literal["float32", "half"]
+Keywords = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+Progress = Callable[[str], object]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@overload
 def compile(
-    source: Any,
+    *, device: str | None = None, precision: Precision = "float32", threads: int | None = None
+) -> Callable[[Function], Function]: ...
+
+
+@overload
+def compile(  # type: ignore[overload-overlap]
+    source: Function,
+    *,
+    device: str | None = None,
+    precision: Precision = "float32",
+    threads: int | None = None,
+) -> Function: ...
+
+
+@overload
+def compile(
+    source: object,
+    examples: object = None,
+    *,
+    kwargs: Keywords | None = None,
+    device: str | None = None,
+    precision: Precision = "float32",
+    threads: int | None = None,
+    progress: Progress = ...,
+) -> Model: ...
+
+
+def compile(
+    source: Any = None,
     examples: Any = None,
     *,
-    kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    kwargs: Keywords | None = None,
     device: str | None = None,
-    precision: Literal["float32", "half"] = "float32",
+    precision: Precision = "float32",
     threads: int | None = None,
-    progress: Callable[[str], object] = lambda stage: None,
-) -> Model:
+    progress: Progress = lambda stage: None,
+) -> Any:
     """Compile a module, a function, an `ExportedProgram` or the path of a `.pt2` file.
 
     `examples` is one call's arguments as a tuple, or a list of such tuples: a size that differs between them
     is dynamic over the span. An `Input` may stand in place of any tensor. `kwargs` holds the keyword
     arguments of every call, or is a list with those of each. `progress` is told each stage as it starts.
+    With no examples this is a decorator, and a function or module is compiled at its first call.
 
     Loading a `.pt2` file can run code from it, so pass only files that you trust.
     """
     require_torch()
     if precision not in ("float32", "half"):
         raise CompileError(f'`precision` is "float32" or "half", not {precision!r}.')
+    given = examples is not None or kwargs is not None
+    if source is None and not given:
+        return partial(compile, device=device, precision=precision, threads=threads)
+    from firebrick import capture
+    from firebrick.api.deferred import Options, defer
+
+    with capture.undisturbed():
+        opened = capture.opened(source)
+        model = capture.callable_of(opened)
+        if not given and not capture.is_exported(opened):
+            return defer(source, Options(device, precision, threads))
+        calls = _calls(examples, kwargs) if given else capture.own_calls(opened)
+        return compile_calls(
+            model, calls, device=device, precision=precision, threads=threads, progress=progress
+        )
+
+
+def compile_calls(
+    model: Callable[..., Any],
+    calls: Sequence[Call],
+    *,
+    device: str | None,
+    precision: Precision,
+    threads: int | None,
+    progress: Progress = lambda stage: None,
+) -> Model:
     from firebrick import capture, verify
 
     def build(graph: Graph) -> Model:
         return Model(graph, device=device or "cpu", threads=threads)
 
     def attempt(subject: capture.Subject, oblivious: bool) -> Model:
-        progress("Capturing the model")
         graph = replace(capture.capture(subject, oblivious=oblivious), precision=precision)
         progress("Building machine code")
-        model = build(graph)
+        compiled = build(graph)
         progress("Checking against PyTorch")
-        verify.check(subject, model, build)
-        return model.with_probe(verify.make_probe(subject, model))
+        verify.check(subject, compiled, build)
+        return compiled.with_probe(verify.make_probe(subject, compiled))
 
     with capture.undisturbed():
-        source = capture.opened(source)
-        model = capture.callable_of(source)
-        calls = capture.own_calls(source) if examples is None and kwargs is None else _calls(examples, kwargs)
+        progress("Capturing the model")
         subject = capture.subject_of(model, calls)
         try:
             return attempt(subject, oblivious=True)
         except verify.Unfaithful:
-            # One trace usually serves sizes of 0 and 1 as well. Where it does not, they get their own.
-            return attempt(subject, oblivious=False)
+            if len(subject.calls.shapes) == 1:
+                raise
+        # One trace usually serves sizes of 0 and 1 as well. Where it does not, they get their own.
+        progress("Capturing small sizes separately")
+        return attempt(subject, oblivious=False)
 
 
 def require_torch() -> None:
@@ -70,7 +133,7 @@ def require_torch() -> None:
         raise CompileError("Compiling needs PyTorch. Install it with: pip install 'firebrick[torch]'")
 
 
-def _calls(examples: Any, kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None) -> list[Call]:
+def _calls(examples: Any, kwargs: Keywords | None) -> list[Call]:
     """The calls that the examples stand for. One with an `Input` in it stands for the ends of its range."""
     from firebrick.capture import Call
     from firebrick.capture.trees import map_leaves

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class Call:
     kwargs: Mapping[str, Any]
     typical: bool = False  # its sizes are the ones to tune for
     synthetic: bool = False  # only its shapes and types mean anything
+    weights: int = 0  # how many of its last tensors are weights, whose values are never made up
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def gather(target: Callable[..., Any], calls: Sequence[Call]) -> Calls:
 def _in_order(signature: inspect.Signature, call: Call) -> Call:
     """The call with its keywords in the order of the parameters, which is the order of the flat inputs."""
     declared = [name for name in signature.parameters if name in call.kwargs]
-    return Call(call.args, {name: call.kwargs[name] for name in (*declared, *call.kwargs)})
+    return replace(call, kwargs={name: call.kwargs[name] for name in (*declared, *call.kwargs)})
 
 
 def shapes_of(inputs: Inputs) -> Shapes:

@@ -6,7 +6,7 @@ import contextlib
 import logging
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -19,6 +19,7 @@ from torch.fx import traceback as fx_traceback
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from firebrick.capture import conversions, patches, places, trees
+from firebrick.capture.assertions import Site, site_of
 from firebrick.capture.decompositions import decomposition_table
 from firebrick.capture.replica import holdings
 from firebrick.capture.space import Point, Space
@@ -26,6 +27,10 @@ from firebrick.capture.subject import Subject
 from firebrick.capture.tensors import torch_dtype
 from firebrick.graph import Symbol
 from firebrick.graph.signature import Fixed, Tree
+
+
+class Unsettled(Exception):
+    """The model changes these weights, which had been taken for settings."""
 
 
 class _Abandoned(Exception):
@@ -61,6 +66,8 @@ def export(
         try:
             best = _export(subject, space, point, oblivious, converting)
             more = conversions.converting(line for _, line in best[1].guards()) - converting
+        except Unsettled:
+            raise
         except Exception as error:
             more = conversions.converting([places.of_error(error)]) - converting
             if not more and not best:
@@ -119,8 +126,11 @@ def _declare(space: Space, inputs: list[torch.Tensor], findings: Findings) -> No
 def _run(
     subject: Subject, inputs: list[torch.Tensor], weights: dict[str, torch.Tensor], findings: Findings
 ) -> list[Any]:
+    # Torch knows the value of a one-element tensor that is made during the trace.
+    weights |= {n: torch.tensor(subject.settings[n], dtype=weights[n].dtype) for n in subject.settings}
+    versions = {name: weights[name]._version for name in subject.settings}
     model = subject.replica(weights)
-    with fx_traceback.preserve_node_meta(), _Tracing():
+    with fx_traceback.preserve_node_meta(), _Tracing(subject.assertions):
         result = subject.calls.apply(model, inputs)
     leaves: list[tuple[str, Any]] = []
     findings.result = trees.flatten(result, "result", leaves, numbers=True)
@@ -131,6 +141,8 @@ def _run(
         and isinstance(value, torch.Tensor)
         and value is not weights[subject.names[path]]
     }
+    if changed := {n for n, version in versions.items() if n in assigned or weights[n]._version != version}:
+        raise Unsettled(changed)
     findings.assigned = list(assigned)
     return [*(value for _, value in leaves), *assigned.values()]
 
@@ -138,10 +150,17 @@ def _run(
 class _Tracing(torch.overrides.TorchFunctionMode):
     """Marks each node with the user's line, and steps in where torch would trace a call wrongly."""
 
+    def __init__(self, assertions: Mapping[Site, bool]) -> None:
+        self.assertions = assertions
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not torch.compiler.is_dynamo_compiling():
             line = places.running(sys._getframe(1))
             fx_traceback.set_stack_trace(['  File "{}", line {}, in forward\n'.format(*line) if line else ""])
+            if func is torch.Tensor.__bool__ and (site := site_of(sys._getframe(1))) in self.assertions:
+                truth = self.assertions[site]
+                torch._assert_async(args[0].bool() == truth, "an assertion about data does not hold")
+                return truth
         if func in patches.PREPARATIONS:
             return patches.PREPARATIONS[func](func, *args, **(kwargs or {}))
         return func(*args, **(kwargs or {}))

@@ -8,7 +8,7 @@ from firebrick.errors import CompileError
 # A fragment of torch's error, what it means, and the remedy.
 _KNOWN = (
     (
-        ("GuardOnDataDependentSymNode", "DataDependentOutputException"),
+        ("GuardOnDataDependentSymNode", "DataDependentOutputException", "got FakeTensor"),
         "Python needs the value of a tensor there, as in `if x.sum() > 0`",
         "Use torch.where or torch.cond for a branch and torch.while_loop for a loop, or state the fact "
         "with torch._check.",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from firebrick.capture import trees
+from firebrick.capture.assertions import find_assertions
 from firebrick.capture.calls import Inputs, shapes_of
 from firebrick.capture.closeness import agree
 from firebrick.capture.replica import holdings
@@ -27,12 +28,22 @@ def vetted(subject: Subject) -> Subject:
     outcome = first_accepted(subject, plausible(subject.calls, shapes))
     if isinstance(outcome, Exception):
         raise rejected(shapes, outcome) from outcome
-    inputs = outcome[0]
+    inputs, after = outcome[0], outcome[1][len(outcome[1]) - len(shapes) :]
+    for spec, old, new in zip(subject.calls.inputs, inputs, after):
+        if old.shape != new.shape or not new.is_contiguous():
+            raise CompileError(
+                f"The model reshapes `{spec.name}` in place, which cannot reach the caller of a compiled "
+                "model. Use the operator without the trailing underscore."
+            )
     _check_mode(subject, inputs)
     _check_containers(subject, inputs)
     subject = _untied(subject, inputs)
     _check_memory(subject, inputs)
-    return subject
+    settings = {
+        n: w.tolist() for n, w in subject.weights.items() if w.numel() == 1 and type(w) is torch.Tensor
+    }
+    assertions = find_assertions(lambda: Eager(subject)(inputs))
+    return replace(subject, assertions=assertions, settings=settings)
 
 
 def _untied(subject: Subject, inputs: Inputs) -> Subject:
@@ -49,13 +60,14 @@ def _untied(subject: Subject, inputs: Inputs) -> Subject:
     )
 
 
-def _effects(eager: Eager, inputs: Inputs) -> list[Any]:
+def _effects(eager: Eager, inputs: Inputs, ignored: Collection[str] = ()) -> list[Any]:
     """All that a seeded call does: its results, its writes, and its use of the random generator."""
     torch.default_generator.manual_seed(0)
     try:
-        return [*eager(inputs), *eager.weights().values(), torch.get_rng_state()]
+        outcome = eager(inputs)
     except Exception:
         return []
+    return [*outcome, *(w for n, w in eager.weights().items() if n not in ignored), torch.get_rng_state()]
 
 
 def _check_mode(subject: Subject, inputs: Inputs) -> None:
@@ -108,6 +120,17 @@ def _check_memory(subject: Subject, inputs: Inputs) -> None:
                 later = Eager(subject, values={path: old + calls * (new - old)})  # type: ignore[operator]
                 if not agree(_effects(later, inputs), expected):
                     raise _forgetful([path])
+
+
+def are_caches(subject: Subject, names: Collection[str]) -> bool:
+    """Whether calls give the same results when these weights forget what earlier calls put in them."""
+    used = Eager(subject)
+    for shapes in (*subject.calls.shapes, *reversed(subject.calls.shapes)):
+        inputs = next(plausible(subject.calls, shapes))
+        forgetful = Eager(subject, {n: w for n, w in used.weights().items() if n not in names})
+        if not agree(_effects(forgetful, inputs, names), _effects(used, inputs, names)):
+            return False
+    return True
 
 
 def _kept(subject: Subject, path: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> bool:

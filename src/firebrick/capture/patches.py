@@ -48,6 +48,17 @@ def _masked_select(function: Any, input: torch.Tensor, mask: torch.Tensor) -> An
     return function(*torch.broadcast_tensors(input, mask))  # type: ignore[no-untyped-call]
 
 
+def _by_reference(reference: Callable[..., Any]) -> Callable[..., Any]:
+    """For an operator whose own code freezes its sizes. Torch's Python version of it does not."""
+
+    def prepared(function: Any, *args: Any, **named: Any) -> Any:
+        sizes = (list(x.shape) if isinstance(x, torch.Tensor) else x for x in tree_leaves((args, named)))
+        dynamic = any(isinstance(size, torch.SymInt) for size in tree_leaves([*sizes]))
+        return (reference if dynamic else function)(*args, **named)
+
+    return prepared
+
+
 def _assign_data(_setter: Any, tensor: torch.Tensor, data: torch.Tensor) -> None:
     tensor.copy_(data)
 
@@ -63,6 +74,10 @@ PREPARATIONS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([*_spellings("squeeze"), *_spellings("squeeze_")], _squeeze),
     **dict.fromkeys(_spellings("masked_select"), _masked_select),
     **dict.fromkeys(recurrent.STAND_INS, recurrent.whole),
+    torch.linspace: _by_reference(torch._refs.linspace),
+    torch.logspace: _by_reference(torch._refs.logspace),
+    torch.istft: _by_reference(torch._refs.istft),
+    torch._is_all_true: lambda _check, tensor: tensor.all(),  # as torch.distributions validates arguments
     # A trace loses sight of a tensor at `.data`.
     vars(torch._C.TensorBase)["data"].__get__: lambda _getter, tensor: tensor.detach(),
     vars(torch._C.TensorBase)["data"].__set__: _assign_data,

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from firebrick.capture.trees import is_ordinary
+from firebrick.errors import CompileError
 
 Visit = Callable[[str, Any], Any]
 _DICTS = (dict, collections.OrderedDict, collections.defaultdict)
@@ -61,6 +62,8 @@ class _Copier:
             return bound
         if isinstance(value, FunctionType) and not str(value.__module__).startswith("torch."):
             return self.function(value, path)
+        if isinstance(value, torch.jit.ScriptModule):
+            raise CompileError(f"`{path}` is TorchScript, which is not supported. Use the Python module.")
         if isinstance(value, torch.nn.Module) or _holds_tensors(value):
             base: Any = SimpleNamespace if isinstance(value, SimpleNamespace) else object
             made = self.copies[id(value)] = base.__new__(type(value))

@@ -58,12 +58,14 @@ def callable_of(source: Any) -> Callable[..., Any]:
     return model
 
 
-def own_calls(source: Any) -> list[Call]:
-    """The calls that span the ranges of an exported program. Other sources come with none."""
-    if not isinstance(source, ExportedProgram) or source.example_inputs is None:
-        raise CompileError(
-            "Give an example call, as in `compile(model, (x,))`, or an `Input` for each tensor."
-        )
+def is_exported(source: Any) -> bool:
+    return isinstance(source, ExportedProgram)
+
+
+def own_calls(source: ExportedProgram) -> list[Call]:
+    """The calls that span the program's ranges."""
+    if source.example_inputs is None:
+        raise CompileError("The program holds no example call. Give one, or an `Input` for each tensor.")
     nodes = {node.name: node for node in source.graph.find_nodes(op="placeholder")}
     leaves, nesting = pytree.tree_flatten(source.example_inputs)
     specs = source.graph_signature.input_specs

@@ -6,13 +6,14 @@ import contextlib
 import random
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 
 from firebrick.capture import places, trees
+from firebrick.capture.assertions import Site
 from firebrick.capture.calls import Call, Calls, Inputs, Shapes, gather, shapes_of
 from firebrick.capture.replica import holdings, replicate
 from firebrick.capture.tensors import private, resized, torch_dtype
@@ -30,6 +31,8 @@ class Subject:
     calls: Calls
     weights: Mapping[str, torch.Tensor]  # tied tensors appear once, under their first path
     names: Mapping[str, str]  # the weight at each path
+    assertions: Mapping[Site, bool] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)  # flags and sizes: weights that Python may read
 
     def replica(self, values: Mapping[str, Any]) -> Callable[..., Any]:
         """A copy of the model that holds these values, by weight name or path, in place of its own."""
@@ -106,8 +109,10 @@ def synthetic(calls: Calls, shapes: Shapes) -> Iterator[Inputs]:
             return torch.randint(least, most + 1, shape, generator=generator).to(dtype)
         return (torch.randn if signed else torch.rand)(shape, dtype=dtype, generator=generator)
 
+    count = len(shapes) - calls.template.weights
+    weights = [resized(calls.examples[0][i], shapes[i]) for i in range(count, len(shapes))]
     for style in ((True, 0, 1), (False, 1, 1), (False, 0, 0)):
-        yield tuple(made(shape, torch_dtype(spec.dtype), *style) for shape, spec in zip(shapes, calls.inputs))
+        yield *(made(shapes[i], torch_dtype(calls.inputs[i].dtype), *style) for i in range(count)), *weights
 
 
 def plausible(calls: Calls, shapes: Shapes) -> Iterator[Inputs]:

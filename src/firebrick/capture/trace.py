@@ -14,7 +14,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from firebrick.capture import places
-from firebrick.capture.export import Findings, export
+from firebrick.capture.export import Findings, Unsettled, export
 from firebrick.capture.failures import uncapturable
 from firebrick.capture.space import Point, Space
 from firebrick.capture.subject import Subject
@@ -46,7 +46,7 @@ class Trace:
 def trace(subject: Subject, space: Space, point: Point, *, oblivious: bool) -> Trace:
     try:
         program, findings = export(subject, space, point, oblivious=oblivious)
-    except CompileError:
+    except (CompileError, Unsettled):
         raise
     except Exception as error:
         # Torch may fail to decide a question about sizes that it can answer from the example.

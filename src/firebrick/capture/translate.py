@@ -123,11 +123,19 @@ def _expression(number: Any) -> Any:
 
 
 def _is_size_assertion(node: fx.Node) -> bool:
-    """Whether the node only repeats a guard. Assertions about data stay, as the trace relies on them."""
+    """Whether the node only repeats a guard, or concerns strides. Assertions about data have to stay."""
     if node.target is not torch.ops.aten._assert_scalar.default:
         return False
     condition = node.args[0]
-    return not isinstance(condition, fx.Node) or not free_unbacked_symbols(condition.meta["val"])
+    if not isinstance(condition, fx.Node):
+        return True
+    return not free_unbacked_symbols(condition.meta["val"]) or _is_about_layout(condition)
+
+
+def _is_about_layout(node: fx.Node) -> bool:
+    if str(node.target).startswith(("aten.sym_storage_offset.", "aten.sym_stride.")):
+        return True
+    return any(isinstance(x.meta.get("val"), _SYMBOLIC) and _is_about_layout(x) for x in node.all_input_nodes)
 
 
 def _named(schema: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, Argument]]:

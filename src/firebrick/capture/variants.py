@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any
 
 from firebrick import ops
+from firebrick.capture.habits import are_caches
 from firebrick.capture.space import Space, evaluate, exhaustible, spread
 from firebrick.capture.subject import Subject
 from firebrick.capture.tensors import overlap, to_array
@@ -55,21 +56,28 @@ def _reads(block: Block) -> set[str]:
 
 def _state(subject: Subject, traces: Sequence[Trace]) -> list[str]:
     """The weights that calls change, and whose old values matter. The others are caches."""
+    reshaped = {name for trace in traces for name in trace.reshaped}
     changed = [name for name in subject.weights if any(name in trace.updates for trace in traces)]
     state: list[str] = []
     while True:
         read = {name for trace in traces for name in _reads(_draft(trace, state).body)}
         if state == (state := [name for name in changed if name in read]):
             break
-    for name in state:
-        if any(name in trace.reshaped for trace in traces):
+    if growing := [name for name in state if name in reshaped]:
+        if not are_caches(subject, reshaped):
             raise CompileError(
-                f"The model gives `{name}` a new shape or type, but state must keep both. "
+                f"The model gives `{growing[0]}` a new shape or type, but state must keep both. "
                 "Update a buffer of a fixed size, or pass it in and return it."
             )
+        state = [name for name in state if name not in reshaped]
+    for name in state:
         weight = subject.weights[name]
         for other, tensor in subject.weights.items():
-            if other in read and tensor is not weight and overlap(weight, tensor):
+            if (
+                (other in read or other in subject.settings)
+                and tensor is not weight
+                and overlap(weight, tensor)
+            ):
                 raise CompileError(
                     f"The model changes `{name}`, which shares memory with `{other}`. Give each its own "
                     "memory, or take the view inside the call."

@@ -20,8 +20,10 @@ _SLACK = 10
 
 def make_probe(subject: Subject, model: Compiled) -> Probe | None:
     """A probe at the smallest example's shapes, unless it would be large or its results uncertain."""
+    if subject.calls.template.weights or is_random(model.graph):
+        return None
     outcome = first_accepted(subject, synthetic(subject.calls, subject.calls.shapes[0]))
-    if isinstance(outcome, Exception) or is_random(model.graph):
+    if isinstance(outcome, Exception):
         return None
     inputs, expected = outcome
     results = [as_tensor(value) for value in expected[: len(expected) - len(inputs)]]

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from firebrick.capture.calls import Inputs, Shapes, shapes_of
+from firebrick.capture.calls import Calls, Inputs, Shapes, shapes_of
 from firebrick.capture.space import evaluate, spread
 from firebrick.capture.subject import Subject, first_accepted, plausible, rejected, synthetic
-from firebrick.graph import Graph, Symbol, Variant
-from firebrick.graph.terms import substitute
+from firebrick.graph import Graph, Size, Symbol, Variant
+from firebrick.graph.terms import Term, substitute
 
 
 def trials(subject: Subject, graph: Graph) -> Iterator[tuple[Inputs, list[Any]]]:
     """Inputs with eager's outcome, smallest first, as a miss is quickest to explain there."""
     calls = subject.calls
-    everywhere = dict.fromkeys([*calls.shapes, *(s for variant in graph.variants for s in _shapes(variant))])
+    everywhere = dict.fromkeys(
+        [*calls.shapes, *(s for variant in graph.variants for s in _shapes(calls, variant))]
+    )
     for shapes in sorted(everywhere, key=lambda each: sum(map(math.prod, each))):
         examples = [iter([inputs]) for inputs in calls.examples if shapes_of(inputs) == shapes]
         for candidates in examples or [plausible(calls, shapes)]:
@@ -38,21 +41,41 @@ def _symbols(variant: Variant) -> list[Symbol]:
     return list(dict.fromkeys(d for shape in variant.shapes for d in shape if isinstance(d, Symbol)))
 
 
-def _shapes(variant: Variant) -> Iterator[Shapes]:
+def _shapes(calls: Calls, variant: Variant) -> Iterator[Shapes]:
     symbols = _symbols(variant)
-    points = spread(symbols)
-    for guard in variant.guards:
-        points = points[evaluate(guard, dict(zip(symbols, points.T))) != 0]
     inside = [s.typical | 1 for s in symbols]  # odd sizes leave remainders in every tiling
     wanted = [[s.low for s in symbols], [s.high for s in symbols], inside]
     # Traces are most often wrong at sizes of 0 and 1, so each dimension is tried at them by itself.
     wanted += [
         [*inside[:i], size, *inside[i + 1 :]] for i, s in enumerate(symbols) for size in range(s.low, 2)
     ]
+    free = spread(symbols)
+    for guard in variant.guards:
+        free = free[evaluate(guard, dict(zip(symbols, free.T))) != 0]
+    # Eager may accept by chance what nobody means, such as keys and values of different lengths.
+    points = free
+    for one, other in _companions(calls, variant):
+        values: dict[Term, Any] = dict(zip(symbols, points.T))
+        points = points[np.broadcast_to(evaluate(one - other, values) == 0, len(points))]
+    points = points if len(points) else free
     for target in wanted if len(points) else ():
         nearest = points[np.abs(points - np.array(target)).sum(axis=1).argmin()]
         sizes = dict(zip(symbols, nearest.tolist()))
         yield tuple(tuple(substitute(size, sizes) for size in shape) for shape in variant.shapes)
+
+
+def _companions(calls: Calls, variant: Variant) -> set[tuple[Size, Size]]:
+    """The sizes of different inputs that vary together in the examples."""
+    histories = [
+        (i, size, [shapes[i][dim] for shapes in calls.shapes])
+        for i, shape in enumerate(variant.shapes)
+        for dim, size in enumerate(shape)
+    ]
+    return {
+        (one, other)
+        for (i, one, first), (j, other, second) in itertools.combinations(histories, 2)
+        if i != j and one != other and first == second and min(first) < max(first)
+    }
 
 
 def variant_for(graph: Graph, shapes: Shapes) -> Variant | None:
