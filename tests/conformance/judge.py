@@ -16,6 +16,8 @@ from firebrick.api.model import Model
 # From best to worst. An operator gets the worst verdict of any of its samples.
 VERDICTS = ("native", "fallback", "refused", "wrong")
 
+BATCH = 32  # samples in one model
+
 # The error allowed, as a share of each value plus a tenth of the largest one.
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
@@ -93,7 +95,7 @@ def compare(actual, expected, arbitrary):
 
 
 def attempt(info, batch):
-    """All the samples in one model, built without the compiler's own check, which would hide a wrong result."""
+    """The samples in one model, built without the compiler's own check, which would hide a fault."""
 
     def model(groups, _):
         return [call(info, s.leaves, s.structure, tensors) for s, tensors in zip(batch, groups)]
@@ -128,10 +130,12 @@ def judge(name, dtype=torch.float32, limit=None):
     )
     with warnings.catch_warnings(), unseeded:
         warnings.simplefilter("ignore")
-        batch = samples(info, dtype, limit)
-        if not batch:
+        chosen, outcomes = samples(info, dtype, limit), []
+        if not chosen:
             return Outcome("refused", "Eager runs none of the samples.")
-        outcomes = [attempt(info, batch)]
-        if outcomes[0].verdict == "refused" and len(batch) > 1:
-            outcomes += [attempt(info, [sample]) for sample in batch]
+        for start in range(0, len(chosen), BATCH):
+            batch = chosen[start : start + BATCH]
+            outcomes.append(attempt(info, batch))
+            if outcomes[-1].verdict == "refused" and len(batch) > 1:  # the other samples may still be wrong
+                outcomes += [attempt(info, [sample]) for sample in batch]
     return max(outcomes, key=lambda outcome: VERDICTS.index(outcome.verdict))

@@ -17,8 +17,9 @@ PAGE = """\
 # Operators
 
 `make conformance` writes this page. It takes each operator of torch {version}'s own test database (`op_db`)
-that accepts float32 on the CPU, compiles {samples} at their fixed shapes, and compares the
-results with eager PyTorch. Random and uninitialised results are compared by type and shape only.
+that accepts float32 on the CPU, compiles {samples}
+at their fixed shapes, and compares the results with eager PyTorch. Random and uninitialised results are
+compared by type and shape only.
 
 | Verdict | Operators | Share | Meaning |
 |---|--:|--:|---|
@@ -27,6 +28,15 @@ results with eager PyTorch. Random and uninitialised results are compared by typ
 To check a few operators, run `python -m tests.conformance 'linalg.*' flip`. `--dtype` chooses another type,
 and `--samples 0` takes every sample. To add an operator, write a lowering in `src/firebrick/ops/`, or name
 torch's decomposition of it in `src/firebrick/capture/decompositions.py`.
+
+## Where torch leaves a choice
+
+| Case | Firebrick |
+|---|---|
+| Equal values in `topk`, `kthvalue`, `median`, or `sort` without `stable` | The order is stable |
+| Several writes to one place in `index_put` or `scatter` | The last one stays |
+| `empty` and its kin | Zeros |
+| Nearest resizing, where eager's rounding depends on the layout | As for a contiguous image |
 
 ## Left to torch
 

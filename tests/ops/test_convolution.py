@@ -36,3 +36,15 @@ def test_transposed_convolution_spreads_nan_no_further_than_torch(check):
     x = torch.randn(1, 2, 5, 6)
     x[0, 0, 2, 3], x[0, 1, 0, 0] = math.nan, math.inf
     check(lambda x, w: F.conv_transpose2d(x, w, None, (2, 3), 1, 1), examples=(x, torch.randn(2, 3, 3, 4)))
+
+
+def test_transposed_convolution_reaches_a_dynamic_output_size(check):
+    class Restore(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.up = torch.nn.ConvTranspose1d(2, 3, 3, stride=2, padding=1)
+
+        def forward(self, x):
+            return self.up(x[..., ::2], output_size=x.shape[2:])
+
+    check(Restore().eval(), shapes=[(1, 2, 5), (1, 2, 16)], probes=[(1, 2, 8), (1, 2, 9)])

@@ -48,8 +48,8 @@ def test_powers_of_ten_have_whole_logarithms(check):
 
 
 def test_activations_hold_at_every_magnitude(check):
-    names = "relu relu6 elu rrelu selu celu leaky_relu silu mish hardswish hardsigmoid softplus logsigmoid softshrink"
-    check(each(names, F), examples=(VALUES,))
+    names = "relu relu6 elu rrelu selu celu leaky_relu silu mish hardswish hardsigmoid softplus logsigmoid"
+    check(each(f"{names} softshrink", F), examples=(VALUES,))
 
 
 def test_activations_take_their_settings(check):

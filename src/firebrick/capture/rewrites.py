@@ -68,8 +68,12 @@ def _as_strided_scatter(
 
 
 TRACED: dict[torch._ops.OperatorBase, Callable[..., Any]] = {
-    **dict.fromkeys([aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims], _squeeze),
-    **dict.fromkeys([aten.unbind.int, aten.unbind_copy.int], _unbind),
-    **dict.fromkeys([aten.as_strided.default, aten.as_strided_copy.default], _as_strided),
+    aten.as_strided.default: _as_strided,
+    aten.as_strided_copy.default: _as_strided,
     aten.as_strided_scatter.default: _as_strided_scatter,
+    aten.squeeze.default: _squeeze,
+    aten.squeeze.dim: _squeeze,
+    aten.squeeze.dims: _squeeze,
+    aten.unbind.int: _unbind,
+    aten.unbind_copy.int: _unbind,
 }

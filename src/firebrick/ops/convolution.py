@@ -11,7 +11,7 @@ from typing import Any
 from firebrick.graph import Shape, Size, sizes
 from firebrick.ops.promotion import cast, widened
 from firebrick.ops.registry import operator
-from firebrick.ops.shapes import conform, per_axis, replaced, require_rank, static
+from firebrick.ops.shapes import conform, per_axis, replaced, require_rank, static, valid_shape
 from firebrick.tensor import Expr, Tensor, choose, compute, constant, require
 from firebrick.tensor.forms import Convolution
 
@@ -27,7 +27,7 @@ def convolution(
     padding: Sequence[int],
     dilation: Sequence[int],
     transposed: bool,
-    output_padding: Sequence[int],
+    output_padding: Shape,
     groups: int,
     **_backend_hints: Any,
 ) -> Tensor:
@@ -43,7 +43,8 @@ def convolution(
     steps, spacing = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
     border = per_axis(padding, rank, "padding", 0)
     if transposed:
-        extra = per_axis(output_padding, rank, "output_padding", 0)
+        extra = valid_shape(output_padding * rank if len(output_padding) == 1 else output_padding)
+        require(len(extra) == rank, f"output_padding must have 1 or {rank} values, not {len(extra)}")
         result = _transposed(
             image, filters, list(map(_Spread, shape[2:], steps, spacing, border, extra)), groups
         )
@@ -81,7 +82,7 @@ class _Spread:
     stride: int
     dilation: int
     padding: int
-    output_padding: int
+    output_padding: Size
 
     @property
     def common(self) -> int:

@@ -1,4 +1,4 @@
-"""Special functions, for probability distributions and filter windows. They run in float64, as terms cancel."""
+"""Special functions, for probability distributions and filter windows. Their series run in float64."""
 
 from __future__ import annotations
 
