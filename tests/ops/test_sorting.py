@@ -20,7 +20,12 @@ def test_sorting_is_stable_and_nan_is_greatest(check):
 def test_a_search_finds_either_side_of_equal_edges(check):
     def model(edges, x):
         ordered = edges.sort().values
-        return torch.searchsorted(ordered, x), torch.bucketize(x, ordered, right=True), torch.isin(x, edges)
+        return (
+            torch.searchsorted(ordered, x),
+            torch.bucketize(x, ordered, right=True),
+            torch.isin(x, edges),
+            torch.bucketize(x, edges),
+        )
 
     check(model, examples=[(torch.randint(9, (n,)), torch.arange(-1, 11)) for n in (1, 21)])
 

@@ -78,30 +78,34 @@ def searchsorted(
     side: Literal["left", "right"] | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
-    """A binary search, unrolled for the longest sequence in the range."""
+    """Torch's binary search, step for step, unrolled for the longest sequence in the range."""
     dtype = result_type(sorted_sequence, x)
     edges = gather(sorted_sequence, -1, sorter) if sorter else sorted_sequence
     edges, values = (cast(cast(t, dtype), dtype.computed_as) for t in (edges, as_tensor(x, dtype)))
     outer, length = edges.rank - 1, edges.shape[-1]
     if outer:
         values = conform(values, (*edges.shape[:-1], values.shape[-1]))
-    # One spare edge keeps the reads inside when the sequence is empty.
-    padded = constant_pad(edges, (1, 0), 0)
+    # A spare edge at the end gives a search that has finished there something to read.
+    padded, after_equal = constant_pad(edges, (0, 1), 0), right or side == "right"
 
-    def advanced(count: Tensor, stride: int) -> Tensor:
-        def element(at: Shape) -> Expr:
-            tried = apply("minimum", count[at] + stride, length)
-            edge = padded[(*at[:outer], lookup(tried, length + 1, "searching"))]
-            return where(
-                edge > values[at] if right or side == "right" else edge >= values[at], count[at], tried
-            )
+    def halved(start: Tensor, end: Tensor) -> tuple[Tensor, Tensor]:
+        def middle(at: Shape) -> Expr:
+            return apply("shift_right", start[at] + end[at], 1)
 
-        return compute(values.shape, element)
+        def lies_before(at: Shape) -> Expr:
+            edge = padded[(*at[:outer], lookup(middle(at), length + 1, "searching"))]
+            return start[at].eq(end[at]) | (edge > values[at] if after_equal else edge >= values[at])
 
-    counts = full(values.shape, 0)
-    for bit in reversed(range(sizes.high(length).bit_length())):
-        counts = advanced(counts, 1 << bit)
-    return cast(counts, DType.int32 if out_int32 else DType.int64)
+        before = compute(values.shape, lies_before)
+        return (
+            compute(values.shape, lambda at: where(before[at], start[at], middle(at) + 1)),
+            compute(values.shape, lambda at: where(before[at], middle(at), end[at])),
+        )
+
+    bounds = full(values.shape, 0), full(values.shape, length)
+    for _ in range(sizes.high(length).bit_length()):
+        bounds = halved(*bounds)
+    return cast(bounds[0], DType.int32 if out_int32 else DType.int64)
 
 
 @operator("aten.bucketize.Tensor", "aten.bucketize.Scalar")
