@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -47,11 +47,11 @@ def _values(graph: torch.fx.GraphModule) -> list[Any]:
 def _sources(graph: torch.fx.GraphModule) -> dict[int, tuple[int, int]]:
     """For each integer argument that is a tensor's size, the tensor's position and the dimension."""
     values = _values(graph)
-    sizes = {
+    sizes: dict[Any, tuple[int, int]] = {
         size.node.expr: (position, dim)
         for position, value in enumerate(values)
         if isinstance(value, torch.Tensor)
-        for dim, size in enumerate(value.shape)
+        for dim, size in enumerate(cast(Sequence[Any], value.shape))
         if isinstance(size, torch.SymInt)
     }
     return {
@@ -72,7 +72,7 @@ class _Graph:
 
     def __call__(self, *passed: Any) -> Any:
         positions = [n for n in range(len(self.integers)) if n not in self.sources]
-        args = {
+        args: dict[int, Any] = {
             n: value.shape[0] if self.integers[n] and isinstance(value, torch.Tensor) else value
             for n, value in zip(positions, passed)
         }

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import partial
+from typing import Any
 
 import torch
 
-from firebrick.api.compilation import compile
+from firebrick.api.compilation import Precision, compile_calls
 from firebrick.api.deferred import ranges
 from firebrick.api.deferred.flat import Flat
 from firebrick.api.model import Model
-from firebrick.capture import undisturbed
+from firebrick.capture import Call, undisturbed
 from firebrick.capture.calls import Inputs, Shapes, shapes_of
+from firebrick.capture.space import space_of
+from firebrick.capture.subject import found_in
 from firebrick.capture.tensors import private, resized
+from firebrick.capture.trace import trace
 from firebrick.errors import CompileError
 from firebrick.verify.trials import variant_for
 
@@ -24,7 +28,7 @@ REMEMBERED_SHAPES = 1024
 @dataclass(frozen=True)
 class Options:
     device: str | None = None
-    precision: Literal["float32", "half"] = "float32"
+    precision: Precision = "float32"
     threads: int | None = None
 
 
@@ -51,37 +55,59 @@ class Builds:
 
     def extended(self, flat: Flat, options: Options) -> Builds:
         """These builds, and one that takes this call."""
-        model, can_vary = None, self.can_vary
-        if can_vary and (examples := self._spanning(flat)):
-            try:
-                model = _compile(flat, examples, options)
-            except CompileError:  # such as a Python loop over a size, which is fine when the size is fixed
-                can_vary = False
-        model = model or _compile(flat, [flat.tensors], options)
+        now, model, can_vary = shapes_of(flat.tensors), None, self.can_vary
+        alike = [shapes for shapes in self.seen if can_vary and _ranks(shapes) == _ranks(now)]
+        try:
+            if earlier := _joinable(flat, [shapes for shapes in alike if _accepts(flat, shapes)]):
+                ends = ranges.ends([now, *earlier], partial(_accepts, flat))
+                model = _compile(flat, [now, *earlier, *ends], options)
+        except CompileError:  # the function may yet compile for fixed sizes
+            can_vary = False
+        model = model or _compile(flat, [now], options)
         lone = None if self.models else model.__call__
-        return Builds((*self.models, model), (*self.seen, shapes_of(flat.tensors)), can_vary, lone)
-
-    def _spanning(self, flat: Flat) -> list[Inputs]:
-        """Examples that span a range round this call and the earlier ones like it, if there were any."""
-
-        def example(shapes: Shapes) -> Inputs:
-            return tuple(resized(tensor.detach(), shape) for tensor, shape in zip(flat.tensors, shapes))
-
-        def accepts(shapes: Shapes) -> bool:
-            try:
-                with undisturbed():
-                    flat(*map(private, example(shapes)))
-            except Exception:
-                return False
-            return True
-
-        now = shapes_of(flat.tensors)
-        seen = [now, *(shapes for shapes in self.seen if _ranks(shapes) == _ranks(now) and accepts(shapes))]
-        return list(map(example, dict.fromkeys(seen + ranges.ends(seen, accepts)))) if seen[1:] else []
+        return Builds((*self.models, model), (*self.seen, now), can_vary, lone)
 
 
-def _compile(flat: Flat, examples: list[Inputs], options: Options) -> Model:
-    return compile(flat, examples, **vars(options))
+def _compile(flat: Flat, shapes: Sequence[Shapes], options: Options) -> Model:
+    return compile_calls(flat, _calls(flat, shapes), **vars(options))
+
+
+def _calls(flat: Flat, shapes: Sequence[Shapes]) -> list[Call]:
+    """The call at each of these shapes, tuned for the first."""
+    return [
+        Call(_example(flat, each), {}, typical=each == shapes[0], weights=flat.survey.weights)
+        for each in dict.fromkeys(shapes)
+    ]
+
+
+def _example(flat: Flat, shapes: Shapes) -> Inputs:
+    return tuple(resized(tensor.detach(), shape) for tensor, shape in zip(flat.tensors, shapes))
+
+
+def _accepts(flat: Flat, shapes: Shapes) -> bool:
+    try:
+        with undisturbed():
+            flat(*map(private, _example(flat, shapes)))
+    except Exception:
+        return False
+    return True
+
+
+def _joinable(flat: Flat, earlier: Sequence[Shapes]) -> list[Shapes]:
+    """The earlier calls that differ from this one in no size that Python fixes, as by looping over it.
+
+    One trace at a small size tells. Capture would find out too, but by unrolling the largest ones.
+    """
+    if not earlier:
+        return []
+    now = shapes_of(flat.tensors)
+    with undisturbed():
+        subject = found_in(flat, _calls(flat, [now, *earlier]))
+        space = space_of(subject.calls)
+        point = space.point(subject.calls.shapes[-1])
+        ties = trace(subject, space, point, oblivious=False).ties
+    fixed = [n for n, own in enumerate(space.symbols) if point[n] > 1 and isinstance(ties.get(own), int)]
+    return [each for each in earlier if all(space.point(each)[n] == space.point(now)[n] for n in fixed)]
 
 
 def _ranks(shapes: Sequence[Sequence[int]]) -> list[int]:

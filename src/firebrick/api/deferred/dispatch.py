@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import operator
-import os
-import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -27,15 +25,13 @@ from firebrick.api.deferred.flat import Flat, assign
 from firebrick.api.deferred.gradients import Tracked, tracked_by
 from firebrick.api.deferred.guard import Guard
 from firebrick.api.deferred.survey import TENSORS
+from firebrick.capture import undisturbed
 from firebrick.errors import CompileError, DeviceError, InputError
 
 # For one function. Past this, a call that fits no build runs in PyTorch.
 MOST_BUILDS = 16
 
 _requires_grad = operator.attrgetter("requires_grad")
-# One for all functions, since a build saves and restores the process's random state.
-_building = threading.RLock()
-os.register_at_fork(after_in_child=_building._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 @dataclass(slots=True)
@@ -78,8 +74,7 @@ class Dispatcher:
         if is_grad_enabled() and True in (needs := tuple(map(_requires_grad, tensors))):
             tracked = form.tracked.get(needs)
             if tracked is None:
-                with _building:
-                    tracked = form.tracked[needs] = tracked_by(Flat(function, args, kwargs), tensors)
+                tracked = form.tracked[needs] = tracked_by(Flat(function, args, kwargs), tensors)
         try:
             result = run(*tensors)
         except InputError:
@@ -97,7 +92,7 @@ class Dispatcher:
 
     def _miss(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.builds < MOST_BUILDS:
-            with _building:
+            with undisturbed():  # which lets in one thread at a time
                 compiled = self._provide(function, args, kwargs)
             return self.call(function, args, kwargs) if compiled else function(*args, **kwargs)
         if not self.warned:

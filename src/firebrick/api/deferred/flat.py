@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from types import CellType
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
 from firebrick.api.deferred.guard import Guard
 from firebrick.api.deferred.survey import BOOKKEEPING, Survey, is_filled
-from firebrick.capture import undisturbed
 from firebrick.capture.calls import Inputs
 from firebrick.capture.replica import replicate
 from firebrick.capture.tensors import private
@@ -45,8 +45,7 @@ class Flat:
 
     def rehearse(self) -> str:
         """Run on copies, which sets `places`. Returns what the run changed beyond the reach of the copies."""
-        with undisturbed():
-            self(*map(private, self.tensors))
+        self(*map(private, self.tensors))
         return self.changed()
 
     def holders(self) -> Guard:
@@ -88,6 +87,8 @@ def assign(holder: Any, key: Any, value: Any) -> None:
 def _contents(holder: Any) -> dict[Any, Any]:
     if isinstance(holder, CellType):
         return {None: holder.cell_contents} if is_filled(holder) else {}
+    if isinstance(holder, np.ndarray):
+        return {holder.tobytes(): None}
     return dict(holder if isinstance(holder, dict) else enumerate(holder))
 
 
@@ -96,7 +97,7 @@ def _changes(path: str, holder: Any, before: Mapping[Any, Any]) -> dict[Any, Any
     grows = isinstance(holder, list | set | collections.deque) and len(after) > len(before)
     if grows or before.keys() - after.keys():
         raise CompileError(
-            f"The function adds to `{path}` or removes from it, which compiled code cannot do. "
+            f"The function changes `{path}` in place, which compiled code cannot do. "
             "Return the value, and make that change outside the compiled function."
         )
     return {

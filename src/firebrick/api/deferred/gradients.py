@@ -29,7 +29,7 @@ class CompiledByFirebrick(torch.autograd.Function):
 
 
 # `Function.apply` spends longer on functorch's preliminaries than a small model takes to run.
-_mark = super(torch.autograd.Function, CompiledByFirebrick).apply  # type: ignore[misc]
+_mark = super(torch.autograd.Function, CompiledByFirebrick).apply
 
 
 @dataclass(frozen=True)

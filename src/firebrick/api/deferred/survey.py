@@ -52,6 +52,9 @@ class Survey:
             self._walk(function, args, kwargs)
             if len(self._names) == known:
                 break
+        passed = {id(value) for value in (*args, *kwargs.values()) if type(value) is torch.Tensor}
+        self.tensors.sort(key=lambda found: id(found.value) not in passed)
+        self.weights = len(self.tensors) - len(passed)  # the last so many, whose values a check should keep
 
     def _walk(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.writer = GuardWriter()
@@ -103,6 +106,7 @@ class Survey:
     def _contents(self, it: Found, whole: bool) -> None:
         value = it.value
         if isinstance(value, np.ndarray):
+            self.holders[it.path] = it
             self._compare(Found(_snapshot(value), f"{self._constant(_snapshot)}({it.code})", it.path))
         elif isinstance(value, set | frozenset):
             self.holders[it.path] = it
@@ -226,14 +230,16 @@ class Survey:
     def _function(self, it: Found) -> None:
         function, writer = it.value, self.writer
         code, scope = function.__code__, function.__globals__
+        module = scope.get("__name__", "")
+        own = is_users(module, self._home)
         writer.miss_if(f"{it.code}.__code__ is not {self._constant(code)}", it.path)
         for n, (name, cell) in enumerate(zip(code.co_freevars, function.__closure__ or ())):
-            if name != "__class__" and is_filled(cell):
+            # A method's own class, or one that a wrapper holds, is not there to be constructed.
+            if is_filled(cell) and name != "__class__" and (own or not isinstance(cell.cell_contents, type)):
                 holder = Found(cell, f"{it.code}.__closure__[{n}]", f"{it.path}.{name}")
                 self.holders[f"the cell of {holder.path}"] = holder
                 self._visit(writer.bind(cell.cell_contents, f"{holder.code}.cell_contents", holder.path))
-        module = scope.get("__name__")
-        if not is_users(module, self._home):
+        if not own:
             return
         names = dict.fromkeys(names_in(code))
         self._names.update(names)
@@ -276,4 +282,4 @@ def _differ(new: Any, old: Any) -> bool:
 def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
     code = getattr(inspect.unwrap(function), "__code__", None)
     named = code.co_varnames[: code.co_argcount] if code else ()
-    return [named[n] if n < len(named) else f"args[{n}]" for n in range(count)]
+    return [named[n] if n < len(named) else f"args[{n - len(named)}]" for n in range(count)]

@@ -34,8 +34,12 @@ def _function(function: Callable[..., Any], options: Options) -> Callable[..., A
 def _module(module: torch.nn.Module, options: Options) -> torch.nn.Module:
     """The same module under a subclass whose calls are compiled. The two have one set of attributes."""
     base = type(module)
+
+    def call(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        return base.__call__(self, *args, **kwargs)
+
     members = {
-        "__call__": _function(base.__call__, options),
+        "__call__": _function(call, options),
         "__reduce_ex__": lambda self, _protocol: (defer, (_viewed_as(base, self), options)),
         "__module__": base.__module__,
     }
