@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import random
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -20,7 +21,8 @@ from firebrick.capture.tensors import private, resized, torch_dtype
 from firebrick.errors import CompileError
 
 # torch.export patches global state while it runs, and the random state is global too.
-_LOCK = threading.RLock()
+_LOCK: Any = threading.RLock()
+os.register_at_fork(after_in_child=_LOCK._at_fork_reinit)
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,11 @@ def undisturbed() -> Iterator[None]:
             # Under any mode such as this, torch's transformer layers skip their fused path, as in a trace.
             with torch.device("cpu"):
                 yield
+
+
+def is_capturing() -> bool:
+    """Whether this thread is inside `undisturbed`."""
+    return bool(_LOCK._is_owned())
 
 
 class Eager:

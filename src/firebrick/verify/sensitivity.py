@@ -8,11 +8,13 @@ from typing import Any
 import torch
 
 from firebrick.capture.closeness import distance, is_inexact, rounding
+from firebrick.capture.tensors import resized
 
 Jitter = Callable[[Any], Any]
 
 _ULPS = 4  # how far each value is moved, at most
 _RUNS = 4
+_PERIOD = 8191  # noise repeats at a prime, as drawing it for every weight would take longer than the run
 _MARGIN = 8  # another order of operations may be this much worse than the runs that were seen
 
 
@@ -26,8 +28,8 @@ def allowances(
         if not isinstance(value, torch.Tensor) or not is_inexact(value):
             return value
         step = _ULPS * max(torch.finfo(value.dtype).eps, torch.finfo(torch.float16).eps if half else 0.0)
-        noise = torch.rand(value.shape, generator=generator, dtype=torch.float64) * 2 - 1
-        return (value * (1 + step * noise)).to(value.dtype)
+        noise = torch.empty(min(value.numel(), _PERIOD)).uniform_(-1, 1, generator=generator).to(value.dtype)
+        return value.addcmul(value, resized(noise, (value.numel(),)).view(value.shape), value=step)
 
     allowed = [rounding(value, half=half) for value in expected]
     for _ in range(_RUNS):
