@@ -22,13 +22,13 @@ def test_a_fallback_runs_between_native_functions(check):
 def test_a_fallback_takes_sizes_and_defines_them(check):
     def rows(x):
         distinct = (x > 0).long().unique(dim=0)
-        return distinct * 2, torch.histc(x, x.shape[0], -9, 9)
+        return distinct * 2, torch.special.laguerre_polynomial_l(x, x.argmax().item())
 
     check(
         rows,
         shapes=[(2, 2), (12, 2)],
         probes=[(7, 2)],
-        fallbacks=["aten.unique_dim.default", "aten.histc.default"],
+        fallbacks=["aten.unique_dim.default", "aten.special_laguerre_polynomial_l.n_scalar"],
     )
 
 

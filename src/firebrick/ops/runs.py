@@ -12,7 +12,6 @@ from firebrick.graph.terms import Term, rewrite, walk
 from firebrick.tensor import Requirement, Tensor
 from firebrick.tensor.forms import History, Map, Recurrence
 
-
 # The run that computes each tensor. What depends on no data has none: any run makes its own. Equal tensors
 # are one object, but a block may be skipped, so the homes inside it are forgotten at its end.
 Homes: TypeAlias = "ChainMap[Tensor | Recurrence, StraightRun | None]"
