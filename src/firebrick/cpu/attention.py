@@ -14,7 +14,6 @@ from firebrick.cpu.machine import Machine
 from firebrick.cpu.nest import write_stores
 from firebrick.cpu.scope import Scope
 from firebrick.cpu.site import Array, CpuRoutine, Site, fill
-from firebrick.cpu.sliding import part
 from firebrick.cpu.tile import Tile, Walk, choose_tile, heights, multiply_fitting, widths
 from firebrick.graph import Axis, DType, Shape, Size, sizes
 from firebrick.lang import Variable, elementwise
@@ -62,7 +61,7 @@ class FusedAttention(CpuRoutine):
                     lambda at: choose(at[1] < features, site.operand(self.value, (*head, *at)), 0),
                 )
             first = block * width
-            rows = part(scope, length, first, width)
+            rows = scope.part(length, first, width)
             seen = sizes.minimum(count, first + rows) if self.causal else count
             fill(
                 scope,
@@ -82,7 +81,7 @@ class FusedAttention(CpuRoutine):
         walk = Walk(((self.key.shape[-1], 1),), keys.strides[0], tile.columns, tile.columns)
         with outer.over(sizes.ceildiv(seen, tile.rows)) as (scope, number):
             at = (number * tile.rows,)
-            shape = part(scope, seen, at[0], tile.rows), rows
+            shape = scope.part(seen, at[0], tile.rows), rows
             operands = [*map(scope.address, (keys[at], queries[()], scores[at]))]
             every_width = range(tile.vectors, 0, -1)
             multiply_fitting(
@@ -119,7 +118,7 @@ class FusedAttention(CpuRoutine):
         tiles = (sizes.ceildiv(features, tile.columns), sizes.ceildiv(rows, tile.rows))
         with outer.over_all(tiles) as (scope, (panel, across)):
             top, left = across * tile.rows, panel * tile.columns
-            shape = part(scope, rows, top, tile.rows), part(scope, features, left, tile.columns)
+            shape = scope.part(rows, top, tile.rows), scope.part(features, left, tile.columns)
             operands = [*map(scope.address, (weights[0, top], values[0, left], sums[()]))]
             multiply_fitting(site.module, scope, tile, walk, options, widths(tile, features), shape, operands)
             row, column = map(Axis, shape)

@@ -10,7 +10,7 @@ from firebrick import lang
 from firebrick.cpu.machine import LEVEL1_BYTES, Machine
 from firebrick.cpu.scope import Scope
 from firebrick.cpu.site import Array, Site
-from firebrick.cpu.sliding import Problem, Sliding, Task, choose_block, pack_panels, part
+from firebrick.cpu.sliding import Problem, Sliding, Task, choose_block, pack_panels
 from firebrick.cpu.tile import Tile, Walk, choose_tile, heights, multiply_fitting, multiply_tile, widths
 from firebrick.graph import Axis, DType, Shape, Size, sizes
 from firebrick.tensor import Expr, Tensor
@@ -71,7 +71,7 @@ class Direct(Sliding):
             with task.scope.over_all(tiles) as (scope, (*outer, across)):
                 number = sizes.flatten((*outer, across), tiles)
                 at = (*outer, across * tile.rows)
-                rows = part(scope, task.counts[-1], at[-1], tile.rows)
+                rows = scope.part(task.counts[-1], at[-1], tile.rows)
                 left = band[(*(i * w.stride for i, w in zip(at, problem.windows)), self.first_channel(task))]
                 operands = (scope.address(left), panel, scope.address(sums[()]), *ahead.share(scope, number))
                 shape = rows, task.columns

@@ -54,7 +54,7 @@ def write_map(site: Site) -> None:
     if grain > 4 or cut == len(extents) - 1:
         grain = sizes.high(sizes.round_up(grain, machine.lanes(DType.float32)))
     with site.tasks([*extents[:cut], sizes.ceildiv(extents[cut], grain)]) as (scope, (*outer, chunk)):
-        part = Axis(scope.name(sizes.minimum(grain, extents[cut] - grain * chunk), 1, grain))
+        part = Axis(scope.part(extents[cut], grain * chunk, grain))
         task = nest.substituted(
             (part, *nest.axes[cut + 1 :]), dict(zip(nest.axes, (*outer, grain * chunk + part)))
         )

@@ -10,6 +10,7 @@ from firebrick import lang
 from firebrick.cpu.machine import FMA_LATENCY
 from firebrick.cpu.reshape import Nest, cut_at_condition, simplified
 from firebrick.cpu.scope import Scope
+from firebrick.cpu.transposing import find_crossing, squares
 from firebrick.cpu.vectorise import choose_vector_axis, point_cost
 from firebrick.graph import Axis, DType, Sym, sizes
 from firebrick.graph.terms import Term, walk
@@ -37,8 +38,7 @@ def write_stores(scope: Scope, axes: Sequence[Axis], stores: Sequence[Store]) ->
             if store.kept:
                 scope.store(target, scope.known[target])
 
-    unreal = {store.buffer for store in stores if not store.kept}
-    vector = choose_vector_axis(nest.axes, nest.exprs, lanes, unreal)
+    vector = choose_vector_axis(nest.axes, nest.exprs, lanes, stores)
     _Loops(point, _fit(lanes, vector), 1, frozenset(store.buffer for store in stores)).write(
         scope, nest, vector
     )
@@ -97,25 +97,45 @@ class _Loops:
         if not nest.axes:
             self.point(outer.child(), nest.exprs, copy)
             return
-        axis, inner = nest.axes[0], replace(nest, axes=nest.axes[1:])
-        if sizes.high(axis.extent) <= 0:
+        axis = nest.axes[0]
+        if any(sizes.high(each.extent) <= 0 for each in nest.axes):
             return
-        parts = cut_at_condition(nest, outer.bound - {outer.lane}) if self.added_terms < MAX_CUT_TERMS else []
+        crossing = (
+            find_crossing(nest, vector, self.lanes, self.written)
+            if self.written and vector is not None
+            else None
+        )
+        if any(
+            self._write_in_two(outer, nest, cut, vector, copy) for cut in (nest.axes if crossing else [axis])
+        ):
+            return
+        if crossing and all(term.op != "choose" for term in walk(*nest.exprs)):
+            with squares(outer, nest, crossing, self.lanes) as (scope, square):
+                self.write(scope, square, square.axes[-1])
+            return
+        # What is hoisted out of a loop may be safe to read only if that loop runs.
+        with outer.given(sizes.product(each.extent > 0 for each in nest.axes)) as scope:
+            self._hoist(scope, nest.exprs)
+            self._write_loop(scope, axis, replace(nest, axes=nest.axes[1:]), vector, copy)
+
+    def _write_loop(self, scope: Scope, axis: Axis, inner: Nest, vector: Axis | None, copy: int) -> None:
+        if axis is vector:
+            self._write_vectors(scope, axis, inner)
+        elif axis.extent == 1:
+            self.write(scope, inner.substituted(inner.axes, {axis: 0}), vector, copy)
+        else:
+            with lang.loop(scope.size(axis.extent)) as index:
+                scope.bind(axis, index)
+                self.write(scope, inner, vector, copy)
+
+    def _write_in_two(self, scope: Scope, nest: Nest, axis: Axis, vector: Axis | None, copy: int) -> bool:
+        """Whether a condition cuts the nest along this axis, in which case its parts are written."""
+        affordable = self.added_terms < MAX_CUT_TERMS
+        parts = cut_at_condition(nest, axis, scope.bound - {scope.lane}) if affordable else []
         self.added_terms += sum(part.terms for part in parts) - (nest.terms if parts else 0)
         for part in parts:
-            self.write(outer, part, part.axes[0] if axis is vector else vector, copy)
-        if parts:
-            return
-        with outer.given(axis.extent > 0) as scope:
-            self._hoist(scope, nest.exprs)
-            if axis is vector:
-                self._write_vectors(scope, axis, inner)
-            elif axis.extent == 1:
-                self.write(scope, inner.substituted(inner.axes, {axis: 0}), vector, copy)
-            else:
-                with lang.loop(scope.size(axis.extent)) as index:
-                    scope.bind(axis, index)
-                    self.write(scope, inner, vector, copy)
+            self.write(scope, part, part.axes[nest.axes.index(axis)] if axis is vector else vector, copy)
+        return bool(parts)
 
     def _write_vectors(self, outer: Scope, axis: Axis, inner: Nest) -> None:
         """Whole groups of vectors, then what is left under a mask."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from firebrick.graph import Axis, Size, Symbol, sizes
+from firebrick.graph import Axis, Size, Sym, Symbol, sizes
 from firebrick.graph.terms import Term, rewrite, substitute, walk
 from firebrick.tensor import Expr, apply
 
@@ -27,6 +27,10 @@ class Nest:
     @property
     def terms(self) -> int:
         return sum(1 for _ in walk(*self.exprs))
+
+    def replaced(self, terms: dict[Term, Any]) -> Nest:
+        done: dict[Term, Any] = {}
+        return Nest(self.axes, tuple(rewrite(expr, terms.get, done) for expr in self.exprs))
 
     def substituted(self, axes: Sequence[Axis], values: dict[Any, Size]) -> Nest:
         done: dict[Term, Any] = {}
@@ -85,34 +89,27 @@ def _run_as_one(nest: Nest, outer: Axis, inner: Axis) -> bool:
         for term in walk(*nest.exprs)
         if term.op != "polynomial"
         for arg in term.args
-        if isinstance(arg, sizes.Sym) and not arg.symbols.isdisjoint((outer, inner))
+        if isinstance(arg, Sym) and not arg.symbols.isdisjoint((outer, inner))
     )
 
 
-def cut_at_condition(nest: Nest, bound: frozenset[Symbol]) -> list[Nest]:
-    """The nest in two, if a `choose` changes its answer at one point of the outermost axis; else nothing.
+def cut_at_condition(nest: Nest, axis: Axis, bound: frozenset[Symbol]) -> list[Nest]:
+    """The nest in two, if a `choose` changes its answer at one point of the axis; else nothing.
 
     That takes the tests for padding and concatenation out of the loops.
     """
-    axis, *inner = nest.axes
     conditions = (term.args[0] for term in walk(*nest.exprs) if term.op == "choose")
     for test in walk(*conditions, prune="lookup"):
         if test.op != "nonnegative" or test.symbols - bound != {axis}:
             continue
         slope, rest = sizes.split(test.args[0], axis)
-        if (
-            not isinstance(slope, int)
-            or axis in sizes.symbols(rest)
-            or any(t.op == "lookup" for t in walk(test))
-        ):
+        if isinstance(slope, Sym) or axis in sizes.symbols(rest) or any(t.op == "lookup" for t in walk(test)):
             continue
         turn = sizes.ceildiv(-rest, slope) if slope > 0 else rest // -slope + 1
         cut = sizes.minimum(sizes.maximum(turn, 0), axis.extent)
         parts = []
-        for start, extent, answer in ((0, cut, slope < 0), (cut, axis.extent - cut, slope > 0)):
-            done: dict[Term, Any] = {test: int(answer)}
-            decided = Nest(nest.axes, tuple(rewrite(expr, lambda _: None, done) for expr in nest.exprs))
-            part = Axis(extent)
-            parts.append(decided.substituted((part, *inner), {axis: start + part}))
+        for start, part, answer in ((0, Axis(cut), slope < 0), (cut, Axis(axis.extent - cut), slope > 0)):
+            axes = [part if each is axis else each for each in nest.axes]
+            parts.append(nest.replaced({test: int(answer)}).substituted(axes, {axis: start + part}))
         return parts
     return []

@@ -113,8 +113,8 @@ class Sliding(CpuRoutine):
         panels = sizes.ceildiv(problem.columns, width)
         with site.tasks([*blocks, problem.groups, panels]) as (scope, (*position, group, panel)):
             corner = tuple(i * block for i, block in zip(position, self.block))
-            counts = tuple(part(scope, *edge) for edge in zip(problem.outputs, corner, self.block))
-            columns = part(scope, problem.columns, panel * width, width)
+            counts = tuple(map(scope.part, problem.outputs, corner, self.block))
+            columns = scope.part(problem.columns, panel * width, width)
             wanted = scope.size(sizes.flatten([*position, group], [*blocks, problem.groups]))
             with lang.when(last_staged.get().ne(wanted)):
                 last_staged.set(wanted)
@@ -164,11 +164,6 @@ class Sliding(CpuRoutine):
         """Run the epilogue over these axes. `at` is a place in the block, and then a column of the panel."""
         outputs = (start + i for start, i in zip(task.corner, at))
         site.finish(scope, axes, (*outputs, task.group, task.panel * self.tile.columns + at[-1]), value)
-
-
-def part(scope: Scope, extent: Size, start: Size, most: int) -> Size:
-    """The length of the piece at `start`, when an extent is cut into pieces of `most`."""
-    return most if extent % most == 0 else scope.name(sizes.minimum(most, extent - start), 1, most)
 
 
 def pack_panels(filters: Tensor, tile: Tile) -> Tensor:

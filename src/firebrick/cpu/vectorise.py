@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from firebrick.graph import Axis, sizes
 from firebrick.graph.terms import Term, walk
-from firebrick.tensor import Expr, Tensor
+from firebrick.plan import Store
+from firebrick.tensor import Expr
 
 # In instructions: a function from our math library, and folding a vector into a scalar.
 FUNCTION_COST = 16
@@ -25,10 +26,16 @@ CANDIDATES = 3
 
 
 def choose_vector_axis(
-    axes: Sequence[Axis], exprs: Sequence[Expr], lanes: int, unreal: Container[Tensor] = ()
+    axes: Sequence[Axis], exprs: Sequence[Expr], lanes: int, stores: Sequence[Store] = ()
 ) -> Axis | None:
     """The cheapest choice. With none, each reduction inside is vectorised along an axis of its own."""
-    terms = [t for t in walk(*exprs, prune="reduce") if t.op != "read" or t.args[0] not in unreal]
+    # Scattering costs twice what gathering does, and a value that is not kept costs neither.
+    counts = {store.buffer: 2 * store.kept for store in stores}
+    terms = [
+        term
+        for term in walk(*exprs, prune="reduce")
+        for _ in range(counts.get(term.args[0], 1) if term.op == "read" else 1)
+    ]
     reductions = [term for term in walk(*exprs) if term.op == "reduce"]
 
     def cost(vector: Axis | None) -> float:

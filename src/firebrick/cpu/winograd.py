@@ -15,7 +15,7 @@ from firebrick import lang
 from firebrick.cpu.direct import Direct, Lookahead, prefetches
 from firebrick.cpu.scope import Scope
 from firebrick.cpu.site import Array, Site
-from firebrick.cpu.sliding import Problem, Task, pack_panels, part
+from firebrick.cpu.sliding import Problem, Task, pack_panels
 from firebrick.cpu.tile import Tile, Walk, heights, multiply_fitting
 from firebrick.cpu.toom_cook import Algorithm, Matrix, transform
 from firebrick.graph import Axis, DType, Shape, Size, sizes
@@ -107,7 +107,7 @@ class Winograd(Direct):
             with task.scope.over_all(strips) as (scope, position):
                 top = [i * period for i, period in zip(position, tiling.periods)]
                 extents = [
-                    *map(part, itertools.repeat(scope), task.counts, top, tiling.periods[:-1]),
+                    *map(scope.part, task.counts, top, tiling.periods[:-1]),
                     task.counts[-1],
                 ]
                 lang.branch(
@@ -154,7 +154,7 @@ class Winograd(Direct):
                     scope.address(products[at]),
                     *ahead.share(scope, number),
                 )
-                shape = part(scope, count, at[1], tile.rows), task.columns
+                shape = scope.part(count, at[1], tile.rows), task.columns
                 multiply_fitting(
                     site.module, scope, tile, walk, heights(tile, counts), self.widths, shape, operands
                 )
