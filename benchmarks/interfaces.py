@@ -38,7 +38,7 @@ def timings(name: str, mode: Callable[[], Any], rounds: int) -> dict[str, float]
     }
     with mode():
         for call in calls.values():
-            # The check runs in inference mode, where a second graph would add its guards to every timed call.
+            # Called outside the check, whose own mode could make Dynamo keep a second graph.
             results = torch.utils._pytree.tree_map(torch.Tensor.detach, call())
             checked(Ready(lambda: results), task)
         return interleaved(calls, rounds)

@@ -35,6 +35,13 @@ def test_results_are_tracked_exactly_where_eager_tracks_them():
                 assert tracked(compiled(x)) == tracked(several(x))
 
 
+def test_tracking_follows_a_branch_on_size():
+    weight = torch.ones(1, requires_grad=True)
+    compiled = firebrick.compile(lambda x: x * weight if len(x) > 4 else x + 1)
+    for length in (2, 3, 4, 9, 1):
+        assert compiled(torch.ones(length)).requires_grad == (length > 4)
+
+
 def test_a_target_without_gradients_can_be_trained_against():
     student, teacher, x = nn.Linear(3, 1), nn.Linear(3, 1), torch.randn(3)
     target = firebrick.compile(torch.no_grad()(lambda x: teacher(x)))

@@ -152,7 +152,8 @@ def test_attributes_that_are_named_at_run_time_are_seen():
 def test_weights_may_be_tied_and_parted():
     module, x = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3)), torch.randn(3)
     compiled = firebrick.compile(module)
-    for module[1].weight in (module[0].weight, nn.Parameter(torch.randn(3, 3))):
+    for weight in (module[0].weight, nn.Parameter(torch.randn(3, 3))):
+        module[1].weight = weight
         assert_close(compiled(x), module(x))
 
 

@@ -12,6 +12,7 @@ import torch
 from firebrick.api.compilation import Precision, compile_calls
 from firebrick.api.deferred import ranges
 from firebrick.api.deferred.flat import Flat
+from firebrick.api.deferred.gradients import Tracked
 from firebrick.api.model import Model
 from firebrick.capture import Call, undisturbed
 from firebrick.capture.calls import Inputs, Shapes, shapes_of
@@ -32,25 +33,34 @@ class Options:
     threads: int | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Route:
+    """The way into one variant of one build, with what autograd tracks there, by which tensors need it."""
+
+    run: Callable[..., Any]
+    tracked: dict[tuple[bool, ...], Tracked] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class Builds:
     models: tuple[Model, ...] = ()
     seen: tuple[Shapes, ...] = ()  # the call that each was built for
     can_vary: bool = True
-    lone: Callable[..., Any] | None = None  # while there is one build, its own check of the shapes is enough
-    chosen: dict[tuple[torch.Size, ...], Model] = field(default_factory=dict)
+    lone: Route | None = None  # while there is one build, its own check of the shapes is enough
+    routes: dict[int, Route] = field(default_factory=dict)  # by the variant's identity
+    chosen: dict[tuple[torch.Size, ...], Route] = field(default_factory=dict)
 
-    def fitting(self, tensors: Sequence[torch.Tensor]) -> Model | None:
-        """The earliest build that takes these shapes, since it is the most specialised."""
+    def fitting(self, tensors: Sequence[torch.Tensor]) -> Route | None:
+        """Into the earliest build that takes these shapes, since it is the most specialised."""
         shapes = tuple([tensor.shape for tensor in tensors])
-        if model := self.chosen.get(shapes):
-            return model
+        if route := self.chosen.get(shapes):
+            return route
         for model, built in zip(self.models, self.seen):
-            if _ranks(shapes) == _ranks(built) and variant_for(model.graph, shapes):
+            if _ranks(shapes) == _ranks(built) and (variant := variant_for(model.graph, shapes)):
                 if len(self.chosen) >= REMEMBERED_SHAPES:
                     self.chosen.clear()
-                self.chosen[shapes] = model
-                return model
+                route = self.chosen[shapes] = self.routes.setdefault(id(variant), Route(model.__call__))
+                return route
         return None
 
     def extended(self, flat: Flat, options: Options) -> Builds:
@@ -64,7 +74,7 @@ class Builds:
         except CompileError:  # the function may yet compile for fixed sizes
             can_vary = False
         model = model or _compile(flat, [now], options)
-        lone = None if self.models else model.__call__
+        lone = None if self.models else Route(model.__call__)
         return Builds((*self.models, model), (*self.seen, now), can_vary, lone)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,11 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 from firebrick.api.deferred.builds import Builds, Options
-from firebrick.api.deferred.flat import Flat, assign
-from firebrick.api.deferred.gradients import Tracked, tracked_by
+from firebrick.api.deferred.flat import Flat, Place, assign
+from firebrick.api.deferred.gradients import tracked_by
 from firebrick.api.deferred.guard import Guard
 from firebrick.api.deferred.survey import TENSORS
-from firebrick.capture import undisturbed
+from firebrick.capture.subject import is_capturing, undisturbed
 from firebrick.errors import CompileError, DeviceError, InputError
 
 # For one function. Past this, a call that fits no build runs in PyTorch.
@@ -39,10 +39,9 @@ class Form:
     """All the calls that differ only in the values and shapes of their tensors."""
 
     tensors: Guard
-    holders: Guard  # of what the call assigns, under these keys
-    keys: tuple[Any, ...]
+    places: tuple[Place, ...]  # what such a call assigns
+    holders: Guard  # of each place
     builds: Builds
-    tracked: dict[tuple[bool, ...], Tracked] = field(default_factory=dict)  # by which tensors require grad
 
 
 class Dispatcher:
@@ -67,25 +66,26 @@ class Dispatcher:
             return self._miss(function, args, kwargs)
 
         builds = form.builds
-        run = builds.lone or builds.fitting(tensors)
-        if run is None:
+        route = builds.lone or builds.fitting(tensors)
+        holders = form.holders(function, args, kwargs) if form.places else ()
+        if route is None or type(holders) is str:
             return self._miss(function, args, kwargs)
         tracked = None
         if is_grad_enabled() and True in (needs := tuple(map(_requires_grad, tensors))):
-            tracked = form.tracked.get(needs)
-            if tracked is None:
-                tracked = form.tracked[needs] = tracked_by(Flat(function, args, kwargs), tensors)
+            tracked = route.tracked.get(needs)
+            if tracked is None and builds.fitting(tensors):
+                tracked = route.tracked[needs] = tracked_by(Flat(function, args, kwargs), tensors)
         try:
-            result = run(*tensors)
+            result = route.run(*tensors)
         except InputError:
             if builds.fitting(tensors):
                 raise
         else:
             if tracked:
                 result = tracked.mark(result, tensors)
-            if form.keys:
+            if holders:
                 result, values = result
-                for holder, key, value in zip(form.holders(function, args, kwargs), form.keys, values):
+                for holder, (_, key), value in zip(holders, form.places, values):
                     assign(holder, key, value)
             return result
         return self._miss(function, args, kwargs)
@@ -115,7 +115,8 @@ class Dispatcher:
                 "attributes, or make that change outside the compiled function."
             )
         if form is None or type(form.tensors(function, args, kwargs)) is not tuple:
-            form = Form(flat.guard, flat.holders(), tuple(key for _, key in flat.places or ()), Builds())
+            form = Form(flat.guard, flat.places or (), flat.holders(), Builds())
+        flat.places = form.places
         builds = form.builds.extended(flat, self.options)
         self.builds += 1
         if not flat.changed():  # or else there is no telling which values the trace saw
@@ -137,11 +138,11 @@ class Dispatcher:
 
 
 def _is_watched() -> bool:
-    """Whether a tracer, a mode or autocast has to see the function's operators. Capture is one such mode."""
-    if _is_torch_function_mode_enabled() and set(map(type, _get_current_function_mode_stack())) - {
-        DeviceContext
-    }:
-        return True
+    """Whether capture, a tracer, a mode or autocast has to see the function's operators."""
+    if _is_torch_function_mode_enabled():
+        modes = _get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+        if is_capturing() or not all(isinstance(mode, DeviceContext) for mode in modes):
+            return True
     return bool(_len_torch_dispatch_stack() or _is_tracing() or _is_any_autocast_enabled())
 
 
