@@ -80,9 +80,12 @@ def _pool(
 
     def term(at: Shape, taps: Shape) -> Expr:
         index = [w.start(i) + tap * w.dilation for w, i, tap in zip(windows, at[outer:], taps)]
-        ends = (sizes.minimum(w.end(i), n) for w, i, n in zip(windows, at[outer:], x.shape[outer:]))
+        inside = sizes.product(
+            sizes.within(source, n) * (source < w.end(i))
+            for w, i, source, n in zip(windows, at[outer:], index, x.shape[outer:])
+        )
         value = element(at, (*at[:outer], *index))
-        return choose(sizes.product(map(sizes.within, index, ends)), value, neutral(combine, value.dtype))
+        return choose(inside, value, neutral(combine, value.dtype))
 
     shape = (*x.shape[:outer], *(w.outputs for w in windows))
     return compute(shape, lambda at: reduce(combine, [w.taps for w in windows], lambda taps: term(at, taps)))
