@@ -32,6 +32,7 @@ def test_records_go_in_and_come_out(check):
 def test_torchs_own_named_results_keep_their_fields(check):
     model = check(lambda x: x.max(1), shapes=[(2, 5)])
     assert model(torch.eye(2, 5)).indices.tolist() == [0, 1]
+    check(lambda best: best.values + best.indices, examples=(torch.randn(2, 5).max(1),))
 
 
 def test_keywords_defaults_and_variadic_parameters(assert_same):

@@ -125,3 +125,18 @@ def test_a_branch_that_only_leads_to_a_later_error_is_not_an_assertion():
 def test_python_may_read_a_flag_or_a_size_that_is_kept_in_a_tensor(check):
     enabled, width = torch.tensor(True), torch.tensor([2])
     check(lambda x: torch.avg_pool1d(x, int(width)) if enabled else x, shapes=[(1, 2), (1, 9)])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[0].item() // 0.1,
+        lambda x: x[0].item() % 0.1,
+        lambda x: 1 // (x[0].item() / 10),
+        lambda x: x * (len(x) // 0.1),
+        lambda x: x * (len(x) % 0.1),
+        lambda x: x[: int(len(x) // 1.5)],
+    ],
+)
+def test_pythons_floor_division_of_floats(check, function):
+    check(function, examples=[(torch.rand(2) + 2,), (torch.rand(9) + 2,)], probes=[(torch.ones(3),)])

@@ -184,3 +184,14 @@ def test_operators_that_torch_would_freeze(check):
         return torch.istft(bins, 8, 2, window=window, length=len(x)) * torch.linspace(0, 1, len(x))
 
     assert len(check(faded, shapes=[(16,), (200,)], probes=[(33,)]).graph.variants) == 1
+
+
+def test_same_padding_at_a_stride_stays_one_simple_trace(check):
+    def halved(x):
+        for _ in range(7):
+            padding = max((math.ceil(x.shape[-1] / 2) - 1) * 2 + 3 - x.shape[-1], 0)
+            x = F.avg_pool1d(F.pad(x, (padding // 2, padding - padding // 2)), 3, 2)
+        return x, max(x.shape[-1] - 3, 0)
+
+    model = check(halved, shapes=[(1, 1, 1), (1, 1, 999)], probes=[(1, 1, 128), (1, 1, 129)])
+    assert len(model.graph.variants) == 1

@@ -11,7 +11,7 @@ from firebrick.capture.export import Unsettled
 from firebrick.capture.habits import vetted
 from firebrick.capture.sources import callable_of, is_exported, opened, own_calls
 from firebrick.capture.space import space_of
-from firebrick.capture.subject import Subject, found_in, undisturbed
+from firebrick.capture.subject import Subject, found_in, is_capturing, undisturbed
 from firebrick.capture.variants import assemble
 from firebrick.graph import Graph
 
@@ -20,6 +20,7 @@ __all__ = [
     "Subject",
     "callable_of",
     "capture",
+    "is_capturing",
     "is_exported",
     "opened",
     "own_calls",

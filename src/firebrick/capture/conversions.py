@@ -8,7 +8,7 @@ import linecache
 import math
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 from unittest import mock
@@ -40,7 +40,7 @@ class _Conversion(type):
 
 @contextlib.contextmanager
 def kept_symbolic(modules: Iterable[ModuleType]) -> Iterator[None]:
-    """Replace `len` and `math.sqrt` everywhere, and `int` and `float` in these modules.
+    """Replace `len`, `math.sqrt` and symbolic `//` everywhere, and `int` and `float` in these modules.
 
     For anything but a traced value they do what they did, so other threads are not disturbed. The types can
     be told from the originals, so they are replaced only where they have frozen a size.
@@ -56,12 +56,29 @@ def kept_symbolic(modules: Iterable[ModuleType]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(builtins, "len", len_))
         stack.enter_context(mock.patch.object(math, "sqrt", sqrt))
+        for kind in (torch.SymInt, torch.SymFloat):
+            for name in ("__floordiv__", "__rfloordiv__"):
+                stack.enter_context(mock.patch.object(kind, name, _floor_division(getattr(kind, name))))
         for module in modules:
             for plain in (int, float):
                 if plain.__name__ not in vars(module):
                     stand_in = _Conversion(plain.__name__, (plain,), {})
                     stack.enter_context(mock.patch.object(module, plain.__name__, stand_in, create=True))
         yield
+
+
+def _floor_division(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Torch traces `a // b` as `floor(a / b)`, but `1 / 0.1` rounds up to 10 where `1 // 0.1` is 9."""
+
+    def exact(self: Any, other: Any) -> Any:
+        a, b = (other, self) if method.__name__ == "__rfloordiv__" else (self, other)
+        # No quotient rounds up to an integer if the divisor has only a few bits after the point.
+        rounds = isinstance(b, torch.SymFloat) or (isinstance(b, float) and not (b * 1024).is_integer())
+        if not rounds or isinstance(a, torch.Tensor):
+            return method(self, other)
+        return torch.floor_divide(*(torch.scalar_tensor(x, dtype=torch.float64) for x in (a, b))).item()
+
+    return exact
 
 
 def converting(lines: Iterable[Line | None]) -> set[ModuleType]:

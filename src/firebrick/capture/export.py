@@ -130,7 +130,7 @@ def _run(
     weights |= {n: torch.tensor(subject.settings[n], dtype=weights[n].dtype) for n in subject.settings}
     versions = {name: weights[name]._version for name in subject.settings}
     model = subject.replica(weights)
-    with fx_traceback.preserve_node_meta(), _Tracing(subject.assertions):
+    with fx_traceback.preserve_node_meta(), _Tracing(subject.assertions, findings.symbols):
         result = subject.calls.apply(model, inputs)
     leaves: list[tuple[str, Any]] = []
     findings.result = trees.flatten(result, "result", leaves, numbers=True)
@@ -150,8 +150,8 @@ def _run(
 class _Tracing(torch.overrides.TorchFunctionMode):
     """Marks each node with the user's line, and steps in where torch would trace a call wrongly."""
 
-    def __init__(self, assertions: Mapping[Site, bool]) -> None:
-        self.assertions = assertions
+    def __init__(self, assertions: Mapping[Site, bool], symbols: Mapping[sympy.Symbol, Symbol]) -> None:
+        self.assertions, self.symbols = assertions, symbols
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not torch.compiler.is_dynamo_compiling():
@@ -161,6 +161,8 @@ class _Tracing(torch.overrides.TorchFunctionMode):
                 truth = self.assertions[site]
                 torch._assert_async(args[0].bool() == truth, "an assertion about data does not hold")
                 return truth
+            if func is torch.sym_max:
+                return patches.proven_max(self.symbols, *args)
         if func in patches.PREPARATIONS:
             return patches.PREPARATIONS[func](func, *args, **(kwargs or {}))
         return func(*args, **(kwargs or {}))

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 from unittest import mock
 
+import sympy
 import torch
 from torch.fx.experimental import _config as fx_config
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
+from torch.utils._sympy.functions import CeilToInt, FloorDiv, IntTrueDiv
 
 from firebrick.capture import recurrent
+from firebrick.capture.symbols import Inexpressible, size_of
+from firebrick.graph import Size, sizes
 
 
 @contextlib.contextmanager
@@ -20,8 +25,26 @@ def symbolic_sizes(oblivious: bool) -> Iterator[None]:
     with (
         fx_config.patch(backed_size_oblivious=oblivious),  # type: ignore[attr-defined]
         mock.patch("torch._meta_registrations.pooling_output_shape_pad_lr", _pooled_size),
+        # "Same" padding is `max(ceil(n / stride) * stride - n + c, 0)`. Left as it is, each layer triples
+        # the expression for the next one's size.
+        mock.patch.object(CeilToInt, "eval", partial(_integer_ceiling, CeilToInt.eval)),
     ):
         yield
+
+
+def _integer_ceiling(original: Callable[[Any], Any], number: Any) -> Any:
+    if isinstance(number, IntTrueDiv) and number.args[1].is_positive:
+        return FloorDiv(number.args[0] + number.args[1] - 1, number.args[1])
+    return original(number)
+
+
+def proven_max(symbols: Mapping[sympy.Symbol, Size], a: Any, b: Any) -> Any:
+    """Our sizes can prove more about floor divisions than torch's ranges do."""
+    if isinstance(a, torch.SymInt) and isinstance(b, int):
+        with contextlib.suppress(Inexpressible):
+            if sizes.holds(sizes.nonnegative(size_of(a.node.expr, symbols) - b)):
+                return a
+    return torch.sym_max(a, b)  # type: ignore[no-untyped-call]
 
 
 def _pooled_size(
@@ -52,8 +75,8 @@ def _by_reference(reference: Callable[..., Any]) -> Callable[..., Any]:
     """For an operator whose own code freezes its sizes. Torch's Python version of it does not."""
 
     def prepared(function: Any, *args: Any, **named: Any) -> Any:
-        sizes = (list(x.shape) if isinstance(x, torch.Tensor) else x for x in tree_leaves((args, named)))
-        dynamic = any(isinstance(size, torch.SymInt) for size in tree_leaves([*sizes]))
+        found = (list(x.shape) if isinstance(x, torch.Tensor) else x for x in tree_leaves((args, named)))
+        dynamic = any(isinstance(size, torch.SymInt) for size in tree_leaves([*found]))
         return (reference if dynamic else function)(*args, **named)
 
     return prepared

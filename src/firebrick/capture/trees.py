@@ -52,7 +52,7 @@ def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
     kind, items = opened
     new = {key: map_leaves(item, change) for key, item in items.items()}
     if isinstance(value, tuple | list):
-        return type(value)(**new) if kind == "record" else type(value)(list(new.values()))
+        return value._make(new.values()) if hasattr(value, "_make") else type(value)(list(new.values()))
     if kind == "dict":
         return new
     made = copy.copy(value)
