@@ -99,3 +99,7 @@ def test_a_decoder_takes_and_returns_its_cache(assert_same):
         result = model(**ours)
         assert_same(result.logits, decoder(**theirs).logits.detach())
         ours["past_key_values"] = result.past_key_values
+
+
+def test_a_model_with_no_arguments():
+    assert firebrick.compile(lambda: torch.arange(3) * 2, ())().tolist() == [0, 2, 4]

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torchvision
 from torch import nn
 
 import firebrick
@@ -140,3 +141,11 @@ def test_python_may_read_a_flag_or_a_size_that_is_kept_in_a_tensor(check):
 )
 def test_pythons_floor_division_of_floats(check, function):
     check(function, examples=[(torch.rand(2) + 2,), (torch.rand(9) + 2,)], probes=[(torch.ones(3),)])
+
+
+def test_suppression_may_leave_fewer_than_two_boxes():
+    def suppressed(corners):
+        return torchvision.ops.nms(torch.cat([corners, corners + 2], 1), corners[:, 0], 0.3)
+
+    model = firebrick.compile(suppressed, [(torch.randn(1, 2),), (torch.randn(9, 2),)])
+    assert model(torch.ones(4, 2)).tolist() == [0]

@@ -115,6 +115,7 @@ def test_a_copy_that_is_only_a_view_at_size_one(check):
         lambda x: x[: int(x.shape[0] * 0.6)],
         lambda x: x * float(x.shape[0]) + int(isinstance(3, int)),
         lambda x: x * x.shape[0] ** -0.5,
+        lambda x: x * abs(x.shape[0] - 5) + divmod(x.shape[0], 3)[1],
         lambda x: x[: round(x.shape[0] / 2)],
         lambda x: x[: math.ceil(x.shape[0] / 3)],
     ],
@@ -195,3 +196,13 @@ def test_same_padding_at_a_stride_stays_one_simple_trace(check):
 
     model = check(halved, shapes=[(1, 1, 1), (1, 1, 999)], probes=[(1, 1, 128), (1, 1, 129)])
     assert len(model.graph.variants) == 1
+
+
+def test_code_that_needs_plain_sizes_is_traced_size_by_size(check):
+    gains = {2: 1.0, 3: 5.0, 4: 7.0}
+    check(lambda x: x * gains[x.shape[0]], shapes=lengths(2, 4), probes=lengths(3))
+
+
+def test_one_special_size_in_a_large_range_is_found(check):
+    model = check(lambda x: -x if len(x) == 1_234_567 else x + 1, shapes=[(2,), (3_000_000,)])
+    assert model(torch.ones(1_234_567))[0] == -1

@@ -57,6 +57,9 @@ def kept_symbolic(modules: Iterable[ModuleType]) -> Iterator[None]:
         stack.enter_context(mock.patch.object(builtins, "len", len_))
         stack.enter_context(mock.patch.object(math, "sqrt", sqrt))
         for kind in (torch.SymInt, torch.SymFloat):
+            stack.enter_context(
+                mock.patch.object(kind, "__divmod__", lambda a, b: (a // b, a % b), create=True)
+            )
             for name in ("__floordiv__", "__rfloordiv__"):
                 stack.enter_context(mock.patch.object(kind, name, _floor_division(getattr(kind, name))))
         for module in modules:

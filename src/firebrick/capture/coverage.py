@@ -8,7 +8,9 @@ and a call with such sizes is refused.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +21,7 @@ from firebrick.capture.subject import Subject, first_accepted, plausible, reject
 from firebrick.capture.trace import Trace, trace
 from firebrick.errors import CompileError
 from firebrick.graph import Symbol, sizes
+from firebrick.graph.terms import walk
 
 # Each trace takes up to seconds, and each variant is built by itself.
 MOST_TRACES = 64
@@ -45,7 +48,7 @@ def cover(subject: Subject, space: Space, *, oblivious: bool) -> list[Trace]:
         else:
             return traces
         try:
-            traces.append(trace(subject, space, point, oblivious=oblivious))
+            traces.append(_most_general(subject, space, point, oblivious))
         except CompileError:
             if isinstance(outcome := _attempt(subject, space, point), Exception):
                 raise rejected(space.shapes(point), outcome) from outcome
@@ -55,6 +58,18 @@ def cover(subject: Subject, space: Space, *, oblivious: bool) -> list[Trace]:
             inseparable |= parted
         traces.sort(key=lambda each: len(each.ties))
         _check_count(space, traces)
+
+
+def _most_general(subject: Subject, space: Space, point: Point, oblivious: bool) -> Trace:
+    """Code that cannot take a symbolic size is traced size by size, if there are few enough."""
+    try:
+        return trace(subject, space, point, oblivious=oblivious)
+    except CompileError:
+        if not 1 < math.prod(s.high - s.low + 1 for s in space.symbols) <= MOST_TRACES:
+            raise
+    fixed = trace(subject, Space(space.shapes(point), ()), (), oblivious=oblivious)
+    ties = dict(zip(space.symbols, point))
+    return replace(fixed, ties=ties, guards={sizes.equal(symbol, size): "" for symbol, size in ties.items()})
 
 
 def covered(space: Space, traces: Sequence[Trace], points: Points) -> NDArray[np.bool_]:
@@ -84,6 +99,9 @@ def _gaps(space: Space, traces: Sequence[Trace], twins: Twins) -> Iterator[Point
     if not traces or any(not each.guards for each in traces):
         return
     tyings = {tuple(each.ties.items()) for each in traces} | {()}
+    # In a large space, a sample would miss the one size that a test such as `n == 16000` picks out.
+    tests = (t.args[0] for each in traces for t in walk(*each.guards) if t.op == "zero")
+    tyings |= {((s, s - test),) for test in tests for s in test.symbols if isinstance(s - test, int)}
     points = np.concatenate([space.sample(dict(ties)) for ties in tyings])
     for (i, j), demanded in twins.items():
         # Eager accepts a 1 beside another size by broadcasting, but each mix would be a variant of its own.

@@ -88,6 +88,7 @@ def _export(
         {dim: Dim.AUTO for dim, size in enumerate(shape) if size > 1 and isinstance(own[dim], Symbol)}
         for shape, own in zip(shapes, space.dimensions)
     ]
+    marks = (dynamic, [None] * len(weights)) if any(dynamic) else None
     findings = Findings()
 
     class Flat(torch.nn.Module):
@@ -103,9 +104,7 @@ def _export(
 
     with _quiet(), patches.symbolic_sizes(oblivious):
         with contextlib.suppress(_Abandoned):
-            program = torch.export.export(
-                Flat(), (inputs, weights), dynamic_shapes=(dynamic, [None] * len(weights)), strict=False
-            )
+            program = torch.export.export(Flat(), (inputs, weights), dynamic_shapes=marks, strict=False)
         if findings.error:
             raise findings.error from None  # its context is one of torch's own handlers
         return _remove_effect_tokens(program.run_decompositions(decomposition_table())), findings

@@ -10,6 +10,7 @@ from unittest import mock
 
 import sympy
 import torch
+from torch._library.fake_impl import FakeImplCtx
 from torch.fx.experimental import _config as fx_config
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
@@ -28,6 +29,8 @@ def symbolic_sizes(oblivious: bool) -> Iterator[None]:
         # "Same" padding is `max(ceil(n / stride) * stride - n + c, 0)`. Left as it is, each layer triples
         # the expression for the next one's size.
         mock.patch.object(CeilToInt, "eval", partial(_integer_ceiling, CeilToInt.eval)),
+        # The older of these, which torchvision's `nms` uses, asserts that there are at least 2 results.
+        mock.patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size),
     ):
         yield
 
@@ -44,7 +47,7 @@ def proven_max(symbols: Mapping[sympy.Symbol, Size], a: Any, b: Any) -> Any:
         with contextlib.suppress(Inexpressible):
             if sizes.holds(sizes.nonnegative(size_of(a.node.expr, symbols) - b)):
                 return a
-    return torch.sym_max(a, b)  # type: ignore[no-untyped-call]
+    return torch.sym_max(a, b)
 
 
 def _pooled_size(

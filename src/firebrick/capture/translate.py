@@ -27,7 +27,7 @@ _ASSERTIONS = ("aten._assert_scalar.", "aten._assert_async.", "aten._linalg_chec
 _SCALAR_TYPES = {4: torch.int64, 6: torch.float32}  # a schema gives a default type by its number
 _SCALARS = """
     add sub mul floordiv truediv mod pow neg eq ne lt le gt ge and or not min max floor ceil trunc round sqrt
-    float int ite
+    float int abs ite
 """.split()  # noqa: SIM905
 
 
@@ -102,7 +102,7 @@ class Translator:
             blocks = {"condition": self.block(condition), "body": self.block(body)}
             return "control.loop", {**blocks, "carried": _argument(carried), "operands": _argument(operands)}
         name = target.__name__.strip("_").removeprefix("sym_")
-        if name not in _SCALARS or len(args) > 3:
+        if name not in _SCALARS or (name == "round" and any(arg is not None for arg in args[1:])):
             raise CompileError(
                 f"`{target.__name__}` is not supported. Write it with ordinary tensor operators."
             )
