@@ -183,6 +183,7 @@ def _chosen(condition: Size, a: Number, b: Number) -> Number:
 
 _UNARY: dict[str, Callable[[Number], Value]] = {
     "neg": negate,
+    "abs": lambda a: _extreme("maximum", a, negate(a)),
     "not": lambda a: truth(1 - nonzero(a)),
     "floor": floor,
     "ceil": ceil,
