@@ -107,7 +107,7 @@ def test_a_factorisation_keeps_its_check(check):
 def test_an_assertion_about_data_becomes_a_check(check):
     def likelihood(x, scale):
         assert not x.isinf().any()
-        return torch.distributions.Normal(x, scale).log_prob(x * 2)
+        return torch.distributions.Normal(x, scale, validate_args=True).log_prob(x * 2)
 
     model = check(likelihood, examples=(torch.randn(3), torch.rand(3) + 1))
     for call in [(torch.full((3,), torch.inf), torch.ones(3)), (torch.ones(3), -torch.ones(3))]:
