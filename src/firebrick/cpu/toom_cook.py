@@ -69,7 +69,7 @@ def toom_cook(width: int, taps: int) -> Algorithm:
     filters = [
         [p**k / math.prod(p - q for q in roots) for k in range(taps)] for p, roots in zip(points, others)
     ]
-    outputs = [[*(p**i for p in points), i == width - 1] for i in range(width)]
+    outputs: list[list[Fraction | int]] = [[*(p**i for p in points), i == width - 1] for i in range(width)]
     return Algorithm(
         _matrix(inputs), _matrix([*filters, [k == taps - 1 for k in range(taps)]]), _matrix(outputs)
     )

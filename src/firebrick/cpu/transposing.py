@@ -45,7 +45,7 @@ def find_crossing(nest: Nest, vector: Axis, lanes: int, written: Container[Tenso
 
 @contextmanager
 def squares(outer: Scope, nest: Nest, crossing: Crossing, lanes: int) -> Iterator[tuple[Scope, Nest]]:
-    """Loops over the nest's squares. Each is a nest of its own, the vector axis last, that reads them turned."""
+    """Loops over the squares. Each is a nest of its own, the vector axis last, that reads them turned."""
     crossed = (crossing.other, crossing.vector)
     counts = [sizes.ceildiv(axis.extent, lanes) if axis in crossed else axis.extent for axis in nest.axes]
     with outer.over_all(counts) as (scope, at):
