@@ -189,3 +189,23 @@ def test_half_precision_scales_each_row_and_column_and_never_overflows(target):
     x, w = np.ones((64, 4096), np.float32) * scales[:, None], -np.ones((4096, 64), np.float32) * scales
     x[5, 7] = np.nan
     np.testing.assert_allclose(run(half_matmul(64, w, target), x), x.astype(float) @ w, rtol=2e-3)
+
+
+@quick(20)
+@given(st.tuples(st.integers(1, 40), st.integers(1, 40)), edges, edges, st.data(), st.booleans(), targets)
+def test_pointwise_then_depthwise_is_one_kernel(space, channels, wide, data, dynamic, target):
+    taps, stride = data.draw(st.sampled_from([3, 5])), data.draw(st.integers(1, 2))
+    assume(wide > 1)
+
+    def define(x, first, bias, second):
+        product = Tensor((2, wide, *x.shape[2:]), x.dtype, Convolution(x, first, (1, 1), (0, 0), (1, 1), 1))
+        image = compute(product.shape, lambda at: apply("maximum", product[at] + bias[at[1]], 0))
+        form = Convolution(image, second, (stride, stride), (taps // 2,) * 2, (1, 1), wide)
+        return [Tensor((2, wide, *((n - 1) // stride + 1 for n in x.shape[2:])), x.dtype, form)]
+
+    weights = normal(wide, channels, 1, 1), normal(wide), normal(wide, 1, taps, taps)
+    code = build(define, [(2, channels, *(maybe_dynamic(n, dynamic) for n in space))], weights, target)
+    assert len(code.body.kernels) == 1
+    x, first, bias, second = map(torch.from_numpy, (normal(2, channels, *space), *weights))
+    expected = F.conv2d(F.conv2d(x, first, bias).relu(), second, None, stride, taps // 2, 1, wide)
+    assert_close(run(code, x.numpy()), expected)

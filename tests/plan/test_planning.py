@@ -17,7 +17,7 @@ CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
 def planned(model):
     (function,) = ops.lower(model.graph, model.graph.variants[0]).functions
-    return plan(function, scheduler(machine_of(host(), "float32")))
+    return plan(function, scheduler(machine_of(host(), "float32"), function))
 
 
 def stored(program):

@@ -85,7 +85,7 @@ class FusedAttention(CpuRoutine):
             operands = [*map(scope.address, (keys[at], queries[()], scores[at]))]
             every_width = range(tile.vectors, 0, -1)
             multiply_fitting(
-                site.module, scope, tile, walk, heights(tile, [seen]), every_width, shape, operands
+                site.module, scope, tile, walk, heights(tile, [seen], (4,)), every_width, shape, operands
             )
 
     def _mask(self, site: Site, scope: Scope, scores: Array, corner: Shape, seen: Size, rows: Size) -> None:
@@ -114,7 +114,7 @@ class FusedAttention(CpuRoutine):
         tile, width = self.value_tile, self.score_tile.columns
         length, features = site.shape[-2:]
         walk = Walk(((seen, width),), 1, values.strides[0], tile.columns)
-        options = heights(tile, [sizes.minimum(length, width), length % width])
+        options = heights(tile, [sizes.minimum(length, width), length % width], (4,))
         tiles = (sizes.ceildiv(features, tile.columns), sizes.ceildiv(rows, tile.rows))
         with outer.over_all(tiles) as (scope, (panel, across)):
             top, left = across * tile.rows, panel * tile.columns

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from firebrick import lang
 from firebrick.cpu.direct import Direct, direct_block
-from firebrick.cpu.machine import INDEPENDENT_SUMS, Machine
+from firebrick.cpu.machine import Machine
 from firebrick.cpu.sliding import Problem, Task, pack_panels
-from firebrick.cpu.tile import Tile, Walk
+from firebrick.cpu.tile import MAX_ROWS, Tile, Walk
 from firebrick.graph import Size, sizes
 from firebrick.lang import Pointer, Value, Variable
 
@@ -62,13 +62,16 @@ def _multiply_lanes(
 
 def depthwise(machine: Machine, problem: Problem) -> Depthwise:
     lanes = machine.lanes(problem.image.dtype)
-    # Besides its sums, a row keeps about as many inputs in registers.
-    most = min(machine.registers // 2 - 2, INDEPENDENT_SUMS + 6)
-    rows = _even_piece(max(sizes.typical(problem.outputs[-1]), 1), most)
+    rows = depthwise_rows(machine, problem)
     tile = Tile(rows, _even_piece(-(-sizes.high(problem.columns) // lanes), MAX_VECTORS), lanes)
     return Depthwise(
         problem.image, problem, tile, direct_block(machine, problem, tile), pack_panels(problem.filters, tile)
     )
+
+
+def depthwise_rows(machine: Machine, problem: Problem) -> int:
+    """Besides its sums, a row keeps about as many inputs in registers."""
+    return _even_piece(max(sizes.typical(problem.outputs[-1]), 1), min(machine.registers // 2 - 2, MAX_ROWS))
 
 
 def _even_piece(total: int, most: int) -> int:

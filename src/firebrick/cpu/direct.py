@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from firebrick import lang
 from firebrick.cpu.machine import LEVEL1_BYTES, Machine
@@ -14,6 +15,9 @@ from firebrick.cpu.sliding import Problem, Sliding, Task, choose_block, pack_pan
 from firebrick.cpu.tile import Tile, Walk, choose_tile, heights, multiply_fitting, multiply_tile, widths
 from firebrick.graph import Axis, DType, Shape, Size, sizes
 from firebrick.tensor import Expr, Tensor
+
+# Enough rows to hide the fetching of the filters. Threads that take rows of their own exchange no data.
+ROWS_PER_BLOCK = 72
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +56,12 @@ class Direct(Sliding):
         return scope.address(site.operand(panels, (*at, *[0] * (panels.rank - len(at)))))
 
     def begin(self, site: Site, band: Array) -> tuple[Callable[[Task], None], Callable[[Task], None]]:
-        return lambda task: None, self.tiles_over(site, band, lambda task, at, total: total)
+        return lambda task: None, self.tiles_over(site, band, partial(self.finish, site))
 
     def tiles_over(
-        self, site: Site, band: Array, result: Callable[[Task, Shape, Expr], Expr]
+        self, site: Site, band: Array, consume: Callable[[Scope, Task, Sequence[Axis], Shape, Expr], None]
     ) -> Callable[[Task], None]:
-        """What passes a panel over a band. `result` turns a sum, at its place in the block, to an output."""
+        """What passes a panel over a band. Each tile's sums go to `consume`, which is called like `finish`."""
         tile, problem = self.tile, self.problem
         sums = site.local(band.buffer.dtype, (tile.rows, tile.columns))
         options = heights(tile, self.counts(-1))
@@ -72,7 +76,8 @@ class Direct(Sliding):
                 number = sizes.flatten((*outer, across), tiles)
                 at = (*outer, across * tile.rows)
                 rows = scope.part(task.counts[-1], at[-1], tile.rows)
-                left = band[(*(i * w.stride for i, w in zip(at, problem.windows)), self.first_channel(task))]
+                pixel = (start + i * w.stride for start, i, w in zip(task.origin, at, problem.windows))
+                left = band[(*pixel, self.first_channel(task))]
                 operands = (scope.address(left), panel, scope.address(sums[()]), *ahead.share(scope, number))
                 shape = rows, task.columns
                 multiply_fitting(
@@ -81,7 +86,7 @@ class Direct(Sliding):
                 row, column = Axis(rows), Axis(task.columns)
                 place = (*outer, at[-1] + row, column)
                 # Columns outermost, so that what the epilogue reads per column is loaded once.
-                self.finish(site, scope, task, (column, row), place, result(task, place, sums[row, column]))
+                consume(scope, task, (column, row), place, sums[row, column])
 
         return multiply
 
@@ -104,7 +109,7 @@ def prefetches(tile: Tile, panels: Tensor, rows: Shape) -> int:
     tiles = max(sizes.high(sizes.product(rows[:-1]) * sizes.ceildiv(rows[-1], tile.rows)), 1)
     if tile.rows <= 2 or sizes.high(panels.numel) * panels.dtype.itemsize < LEVEL1_BYTES:
         return 0
-    return min(2, math.ceil(tile.vectors * tile.lanes * panels.dtype.itemsize / lang.CACHE_LINE / tiles))
+    return min(4, math.ceil(tile.vectors * tile.lanes * panels.dtype.itemsize / lang.CACHE_LINE / tiles))
 
 
 def direct(machine: Machine, problem: Problem) -> Direct:
@@ -115,17 +120,23 @@ def direct(machine: Machine, problem: Problem) -> Direct:
 
 
 def direct_block(machine: Machine, problem: Problem, tile: Tile) -> tuple[int, ...]:
-    """A small band stays in the first-level cache. Large filters need a large one, to be read less often."""
+    """A small band stays in the first-level cache. A larger one reads the filters and its halo less often."""
     itemsize = problem.image.dtype.itemsize
     filter_bytes = sizes.typical(problem.depth * problem.columns) * itemsize
-    halo = math.prod(window.taps for window in problem.windows) > 1
-    budget = min(machine.level2_bytes // 3, max(LEVEL1_BYTES * (2 if halo else 1) // 2, filter_bytes))
-    pixel_bytes = max(sizes.typical(problem.image.shape[-1]), tile.lanes // 2) * itemsize
+    has_halo = any(window.taps > 1 for window in problem.windows)
+    budget = min(
+        machine.level2_bytes // 3, max(2 * LEVEL1_BYTES if has_halo else LEVEL1_BYTES // 2, filter_bytes)
+    )
+    pixel_bytes = sizes.typical(problem.image.shape[-1]) * itemsize
+    # Where sizes are static, blocks are evened out, and two threads need no more than two.
+    most_rows = (
+        sizes.high(problem.outputs[-1]) + tile.rows
+        if has_halo or isinstance(problem.outputs[-1], int)
+        else ROWS_PER_BLOCK
+    )
 
     def fits(block: Shape) -> bool:
-        return (
-            sizes.high(sizes.product(w.reach(n) for w, n in zip(problem.windows, block))) * pixel_bytes
-            <= budget
-        )
+        band_bytes = sizes.high(sizes.product(problem.reach(block))) * pixel_bytes
+        return band_bytes <= budget and sizes.high(block[-1]) <= most_rows
 
     return choose_block(problem, [1] * (len(problem.windows) - 1) + [tile.rows], fits)

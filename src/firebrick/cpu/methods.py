@@ -17,13 +17,15 @@ from firebrick.graph import DType, Shape, sizes
 from firebrick.tensor import Tensor
 from firebrick.tensor.forms import Given, Map
 
-# The error grows quickly with the points, and multiplies over dimensions. These keep it near 1e-5.
-MOST_POINTS = {1: 8, 2: 6}
+# The error grows quickly with the points, and multiplies over dimensions. These keep it below 1e-5.
+MOST_POINTS = {1: 11, 2: 8}
 # With fewer channels, a pixel's largest says too little about whether a band is safe.
 LEAST_CHANNELS = 8
 # Cycles for each vector that a transform writes, per dimension, and for each that is staged or checked.
 TRANSFORM_CYCLES = 1.5
 STAGING_CYCLES = 2
+# Only so many tilings, the most promising, are costed in full.
+SHORTLIST = 6
 
 
 def convolution(machine: Machine, problem: Problem) -> Direct:
@@ -33,7 +35,15 @@ def convolution(machine: Machine, problem: Problem) -> Direct:
     arithmetic = math.prod(outputs[:-1]) * cycles(machine, plain.tile, outputs[-1], columns, depth)
     least = _overlapped(arithmetic, 4 * columns * depth / limits.MEMORY_BYTES_PER_CYCLE)
     best = None
-    for tiling in _tilings(problem):
+
+    def floor(tiling: Tiling) -> float:
+        """The cycles of the multiplications alone, or of fetching the filters if that takes longer."""
+        weights = tiling.points * tiling.sections * sizes.high(problem.channels) * columns
+        products = weights * sizes.high(sizes.product(tiling.tiles(tuple(outputs))))
+        rate = machine.lanes(DType.float32) * limits.FMAS_PER_CYCLE
+        return _overlapped(products / rate, 4 * weights / limits.MEMORY_BYTES_PER_CYCLE)
+
+    for tiling in sorted(_tilings(problem), key=floor)[:SHORTLIST]:
         for block in _blocks(machine, tiling):
             rows = sizes.product(tiling.tiles(block))
             tile = choose_tile(
@@ -112,26 +122,25 @@ def _cycles(
         if working <= machine.level2_bytes * 3 / 4
         else 1 / limits.LEVEL3_BYTES_PER_CYCLE
     )
-    arithmetic = transforms = fetching = 0.0
+    cached = filter_bytes + working <= machine.level2_bytes * 3 / 4
+    fetching = 0 if cached else filter_bytes / limits.LEVEL3_BYTES_PER_CYCLE
+
+    def of_block(shape: Shape, fetching: float) -> float:
+        tiles = sizes.high(sizes.product(tiling.tiles(shape)))
+        transformed = sizes.high(sizes.product(tiling.transformed_tiles(shape)))
+        arithmetic = tiling.points * cycles(machine, tile, tiles, columns, tiling.sections * channels)
+        vectors = tiling.points * (transformed * vectors_in + tiles * vectors_out)
+        staged = sizes.high(sizes.product(tiling.staged(shape))) * vectors_in
+        transforms = vectors * (rank * TRANSFORM_CYCLES + moving) + staged * STAGING_CYCLES
+        return _overlapped(arithmetic, fetching) + transforms
+
+    # The first block finds the filters in memory, since other layers have passed through the cache.
+    first = tuple(map(min, outputs, block))
+    total = of_block(first, filter_bytes / limits.MEMORY_BYTES_PER_CYCLE) - of_block(first, fetching)
     for edges in itertools.product(*([(n // b, b), (n % b > 0, n % b)] for n, b in zip(outputs, block))):
-        blocks, shape = math.prod(count for count, _ in edges), tuple(extent for _, extent in edges)
-        if blocks:
-            tiles, transformed = (
-                sizes.high(sizes.product(f(shape))) for f in (tiling.tiles, tiling.transformed_tiles)
-            )
-            arithmetic += (
-                blocks * tiling.points * cycles(machine, tile, tiles, columns, tiling.sections * channels)
-            )
-            vectors = tiling.points * (transformed * vectors_in + tiles * vectors_out)
-            staged = sizes.high(sizes.product(tiling.staged(shape))) * vectors_in
-            transforms += blocks * (vectors * (rank * TRANSFORM_CYCLES + moving) + staged * STAGING_CYCLES)
-            cached = filter_bytes + working <= machine.level2_bytes * 3 / 4
-            fetching += (
-                blocks
-                * filter_bytes
-                / (limits.LEVEL2_BYTES_PER_CYCLE * 2 if cached else limits.LEVEL3_BYTES_PER_CYCLE)
-            )
-    return _overlapped(arithmetic, max(fetching, filter_bytes / limits.MEMORY_BYTES_PER_CYCLE)) + transforms
+        if blocks := math.prod(count for count, _ in edges):
+            total += blocks * of_block(tuple(extent for _, extent in edges), fetching)
+    return total
 
 
 def _overlapped(arithmetic: float, fetching: float) -> float:

@@ -37,7 +37,7 @@ class _Written:
 
 def emit(function: Function, module: lang.Module, target: Target) -> Body:
     machine = machine_of(target, function.precision)
-    program = plan(function, scheduler(machine))
+    program = plan(function, scheduler(machine, function))
     tensors = [parameter for parameter in function.parameters if isinstance(parameter, Tensor)]
     given = (*function.parameters, *(extent for tensor in tensors for extent in tensor.shape))
     symbols = tuple(dict.fromkeys(value for value in given if isinstance(value, Symbol)))
@@ -67,7 +67,7 @@ def emit(function: Function, module: lang.Module, target: Target) -> Body:
 
 def describe(function: Function, target: Target) -> str:
     """The kernels, as text."""
-    return program_text(plan(function, scheduler(machine_of(target, function.precision))), _label)
+    return program_text(plan(function, scheduler(machine_of(target, function.precision), function)), _label)
 
 
 def _label(kernel: Kernel) -> str:

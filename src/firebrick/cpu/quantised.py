@@ -6,15 +6,16 @@ That keeps more digits than bfloat16 at the same rate, and AVX2 has the instruct
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from firebrick.cpu.direct import Direct, direct_block
 from firebrick.cpu.machine import Machine
+from firebrick.cpu.scope import Scope
 from firebrick.cpu.site import Array, Site, fill
 from firebrick.cpu.sliding import Problem, Task, pack_panels
 from firebrick.cpu.tile import choose_tile
-from firebrick.graph import DType, Shape, Size, sizes
+from firebrick.graph import Axis, DType, Shape, Size, sizes
 from firebrick.tensor import Expr, Tensor, apply, compute, reduce
 
 # The scaled length of a row, and the largest scaled element. A column may be twice as long. With the rounding
@@ -55,11 +56,11 @@ class Quantised(Direct):
                 lambda at: _pair(band[at], band[at[0], at[1] + pairs], 1 / units[at[:1]]),
             )
 
-        def scaled(task: Task, at: Shape, total: Expr) -> Expr:
+        def finish(scope: Scope, task: Task, axes: Sequence[Axis], at: Shape, total: Expr) -> None:
             column = site.operand(self.units, (task.group, task.panel * self.tile.columns + at[1]))
-            return total.to(DType.float32) * units[at[:1]] * column
+            self.finish(site, scope, task, axes, at, total.to(DType.float32) * units[at[:1]] * column)
 
-        return quantise, self.tiles_over(site, paired, scaled)
+        return quantise, self.tiles_over(site, paired, finish)
 
 
 def _length(element: Callable[[Size], Expr], count: Size) -> Expr:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
+from collections.abc import Mapping
 
 from firebrick.cpu.attention import attention, attention_by_rows
 from firebrick.cpu.depthwise import depthwise
 from firebrick.cpu.direct import direct
+from firebrick.cpu.expanded import expanded, find_expansion
 from firebrick.cpu.machine import Machine
 from firebrick.cpu.methods import convolution
 from firebrick.cpu.quantised import can_quantise, quantised
@@ -14,18 +17,23 @@ from firebrick.cpu.sequential import Scanning, Scattering, Sorting
 from firebrick.cpu.sliding import Problem, Sliding, Window
 from firebrick.graph import Shape, sizes
 from firebrick.plan.program import Schedule
-from firebrick.tensor import Expr, Tensor, compute, constant, reduce
+from firebrick.tensor import Expr, Function, Tensor, compute, constant, reduce
 from firebrick.tensor.forms import Attention, Convolution, Form, Matmul, Scan, Scatter, Sort
 
 # With no more rows than this, packing a right operand that changes in every call costs more than it saves.
 UNPACKED_ROWS = 2
 
 
-def scheduler(machine: Machine) -> Schedule:
-    return functools.partial(_schedule, machine)
+def scheduler(machine: Machine, function: Function) -> Schedule:
+    readers, stack = Counter(function.results), list(set(function.results))
+    while stack:
+        for operand in stack.pop().form.operands:
+            stack += [] if readers[operand] else [operand]
+            readers[operand] += 1
+    return functools.partial(_schedule, machine, readers)
 
 
-def _schedule(machine: Machine, tensor: Tensor) -> Form:
+def _schedule(machine: Machine, readers: Mapping[Tensor, int], tensor: Tensor) -> Form:
     form = tensor.form
     if 0 in tensor.shape or (not isinstance(form, Scatter) and any(0 in x.shape for x in form.operands)):
         return compute(tensor.shape, lambda _: constant(0, tensor.dtype)).form
@@ -33,7 +41,7 @@ def _schedule(machine: Machine, tensor: Tensor) -> Form:
         case Matmul():
             return _matmul(machine, tensor.shape, form.left, form.right).form
         case Convolution():
-            return _convolution(machine, tensor.shape, form).form
+            return _convolution(machine, readers, tensor.shape, form).form
         case Attention():
             few = sizes.high(tensor.shape[-2]) <= UNPACKED_ROWS
             return attention_by_rows(form).form if few else attention(machine, form)
@@ -77,7 +85,7 @@ def _matmul(machine: Machine, shape: Shape, left: Tensor, right: Tensor) -> Tens
     )
 
 
-def _convolution(machine: Machine, shape: Shape, form: Convolution) -> Tensor:
+def _convolution(machine: Machine, readers: Mapping[Tensor, int], shape: Shape, form: Convolution) -> Tensor:
     image, weights, groups = form.image, form.filters, form.groups
     total, channels, *taps = map(sizes.high, weights.shape)
     columns = total // groups
@@ -91,7 +99,11 @@ def _convolution(machine: Machine, shape: Shape, form: Convolution) -> Tensor:
     if channels == 1 and groups > 1:
         pixels = compute((*space, 1, total), lambda at: image[(at[0], at[-1] // columns, *at[1:-2])])
         filters = compute((1, 1, *taps, 1, total), lambda at: weights[(at[-1], 0, *at[2:-2])])
-        result, columns = _result(depthwise(machine, Problem(pixels, filters, windows, outputs))), total
+        problem = Problem(pixels, filters, windows, outputs)
+        # In half precision, a pointwise convolution by itself multiplies twice as fast.
+        expansion = find_expansion(image, readers) if columns == 1 and not machine.halves else None
+        routine = expanded(machine, problem, expansion) if expansion else depthwise(machine, problem)
+        result, columns = _result(routine), total
     else:
         pixels = compute(
             (*space, groups, channels), lambda at: image[(at[0], at[-2] * channels + at[-1], *at[1:-2])]

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from firebrick import lang
 from firebrick.cpu.scope import Scope
 from firebrick.cpu.site import Array, CpuRoutine, Site, fill
-from firebrick.cpu.tile import Tile
+from firebrick.cpu.tile import MAX_ROWS, Tile
 from firebrick.graph import Axis, Shape, Size, sizes
 from firebrick.tensor import Expr, Tensor, choose, compute
 
@@ -64,6 +64,9 @@ class Problem:
     def depth(self) -> Size:
         return sizes.product(self.filters.shape[1:-1])
 
+    def reach(self, outputs: Shape) -> Shape:
+        return tuple(window.reach(n) for window, n in zip(self.windows, outputs))
+
 
 @dataclass(frozen=True)
 class Task:
@@ -75,6 +78,7 @@ class Task:
     group: Size
     panel: Size
     columns: Size  # of this panel
+    origin: Shape  # of its inputs, in the band
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +94,7 @@ class Sliding(CpuRoutine):
 
     def staged(self, outputs: Shape) -> Shape:
         """The extents of the band that so many outputs need."""
-        return tuple(window.reach(n) for window, n in zip(self.problem.windows, outputs))
+        return self.problem.reach(outputs)
 
     def flops(self, shape: Shape) -> Size:
         return 2 * sizes.product(shape) * self.problem.depth
@@ -116,22 +120,22 @@ class Sliding(CpuRoutine):
             counts = tuple(map(scope.part, problem.outputs, corner, self.block))
             columns = scope.part(problem.columns, panel * width, width)
             wanted = scope.size(sizes.flatten([*position, group], [*blocks, problem.groups]))
+            task = Task(scope, corner, counts, group, panel, columns, (0,) * len(corner))
             with lang.when(last_staged.get().ne(wanted)):
                 last_staged.set(wanted)
-                task = Task(scope.child(), corner, counts, group, panel, columns)
-                extents = (*self.staged(counts), self.image.shape[-1])
-                fill(task.scope, band, extents, lambda at: self._padded(site, task, at))
-                after_staging(task)
-            multiply(Task(scope, corner, counts, group, panel, columns))
+                staging = replace(task, scope=scope.child())
+                self._stage(site, staging, band)
+                after_staging(staging)
+            multiply(task)
 
     def _band(self, site: Site) -> Array:
         channels, dtype = self.image.shape[-1], self.image.dtype
         space = self.staged(self.block)
         if self.is_planar:
             return site.local(dtype, (*space, channels), (len(space), *range(len(space))))
-        # The last vector of a pixel may run into the next, and into this margin.
         band = site.local(dtype, (*space, self.pitch(channels)))
-        site.local(dtype, (self.tile.lanes,))
+        # The last vector of a pixel, and the last tile of a row, may run on into this margin.
+        site.local(dtype, (MAX_ROWS * (band.strides[-2] + self.tile.lanes),))
         return band
 
     def pitch(self, channels: Size) -> Size:
@@ -145,11 +149,21 @@ class Sliding(CpuRoutine):
         """Whether the band holds each channel apart, as suits an image with too few to fill a vector."""
         return False
 
-    def _padded(self, site: Site, task: Task, at: Shape) -> Expr:
-        windows = self.problem.windows
-        index = [start * w.stride - w.padding + i for start, w, i in zip(task.corner, windows, at)]
-        element = site.operand(self.image, (*index, task.group, at[-1]))
-        for d in reversed(range(len(windows))):
+    def _stage(self, site: Site, task: Task, band: Array) -> None:
+        def element(at: Shape) -> Expr:
+            index = self.in_image(task, at)
+            return self.zero_outside(index, site.operand(self.image, (*index, task.group, at[-1])))
+
+        fill(task.scope, band, (*self.staged(task.counts), self.image.shape[-1]), element)
+
+    def in_image(self, task: Task, at: Shape) -> Shape:
+        """Where a pixel of the band lies in the image."""
+        return tuple(
+            start * w.stride - w.padding + i for start, w, i in zip(task.corner, self.problem.windows, at)
+        )
+
+    def zero_outside(self, index: Shape, element: Expr) -> Expr:
+        for d in reversed(range(len(index))):
             if self.may_leave_image(d):
                 element = choose(index[d] >= 0, choose(index[d] < self.image.shape[d], element, 0), 0)
         return element

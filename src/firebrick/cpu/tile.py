@@ -20,7 +20,7 @@ from firebrick.lang.products import add_pair_products
 MAX_ROWS = 14
 MAX_VECTORS = 8
 # Inner loops are unrolled until their body has about this many multiply-adds.
-UNROLLED_FMAS = 48
+UNROLLED_FMAS = 32
 
 
 @dataclass(frozen=True)
@@ -67,13 +67,14 @@ def multiply_tile(
     # A small tile keeps several sets of sums, or each step would wait for the one before.
     sets = max(1, min(limits.FMA_LATENCY, limits.INDEPENDENT_SUMS // (tile.rows * tile.vectors)))
     totals = [[[Variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)] for _ in range(sets)]
-    left_row, right_step = known.size(walk.left_row), known.size(walk.right_step)
+    right_step = known.size(walk.right_step)
     right_at, ahead_at = Variable(0), Variable(0)
 
     def step(at: Pointer, copy: int) -> None:
-        columns = [(right + right_at.get() + v * tile.lanes).load(tile.lanes) for v in range(tile.vectors)]
+        panel_row = right + right_at.get()
+        columns = [(panel_row + v * tile.lanes).load(tile.lanes) for v in range(tile.vectors)]
         for r, row in enumerate(totals[copy % sets]):
-            scalars = (at + left_row * r).load(tile.pack)
+            scalars = (at + known.size(walk.left_row * r)).load(tile.pack)
             spread = lang.repeated(scalars, tile.lanes)
             for total, column in zip(row, columns):
                 total.set(multiply_add(spread, column, total.get()))
@@ -85,13 +86,20 @@ def multiply_tile(
 
     copies = max(sets, min(8, UNROLLED_FMAS // (tile.rows * tile.vectors)))
     _write_loops(known, _joined(walk.loops), copies, left, step)
+    width, sums_row = tile.vectors * tile.lanes, known.size(walk.sums_row)
+    # Packed lanes are added up in a loop of their own: done in registers, it makes LLVM spill in the main one.
+    raw, raw_row = (sums, sums_row) if tile.pack == 1 else (lang.stack(sums.dtype, tile.rows * width), width)
     for r in range(tile.rows):
         for v in range(tile.vectors):
-            total = functools.reduce(add, (one_set[r][v].get() for one_set in totals))
-            while total.lanes * tile.pack > tile.lanes:
-                even, odd = (lang.shuffle(total, total, range(first, total.lanes, 2)) for first in (0, 1))
-                total = even + odd
-            (sums + known.size(walk.sums_row) * r + v * total.lanes).store(total)
+            (raw + raw_row * r + v * tile.lanes).store(functools.reduce(add, (s[r][v].get() for s in totals)))
+    if tile.pack > 1:
+        with lang.loop(tile.rows) as row:
+            for v in range(tile.vectors):
+                total = (raw + row * width + v * tile.lanes).load(tile.lanes)
+                while total.lanes * tile.pack > tile.lanes:
+                    even, odd = (lang.shuffle(total, total, range(first, total.lanes, 2)) for first in (0, 1))
+                    total = even + odd
+                (sums + row * sums_row + v * total.lanes).store(total)
 
 
 def _joined(loops: Sequence[tuple[Size, Size]]) -> list[tuple[Size, Size]]:
@@ -161,12 +169,12 @@ def multiply_fitting(
                     module.define(f"tile_{fitted}", types, functools.partial(body, fitted))(*arguments)
 
 
-def heights(tile: Tile, counts: Sequence[Size]) -> list[int]:
+def heights(tile: Tile, counts: Sequence[Size], dynamic: Sequence[int] = (1, 2, 4, 8, 12)) -> list[int]:
     """The heights to write, tallest first, for runs of so many rows. A short run takes the next height up."""
     if all(isinstance(count, int) for count in counts):
         needed = {n for c in map(sizes.high, counts) for n in (min(c, tile.rows), c % tile.rows) if n}
     else:
-        needed = {1, *(math.ceil(tile.rows * thirds / 3) for thirds in (1, 2, 3))}
+        needed = {tile.rows, *(height for height in dynamic if height < tile.rows)}
     return sorted(needed or {1}, reverse=True)
 
 
@@ -176,22 +184,33 @@ def widths(tile: Tile, columns: Size) -> list[int]:
     return [tile.vectors, last] if isinstance(last, int) and 0 < last < tile.vectors else [tile.vectors]
 
 
+def fitting_tiles(machine: Machine, dtype: DType, rows: int, columns: int, packable: Size) -> list[Tile]:
+    """The tiles that fit in the registers and are no larger than the product."""
+    lanes = machine.lanes(dtype)
+    # One register holds the broadcast element. Where the product may be a step of its own, it needs another.
+    spare = 1 if dtype.is_float and machine.vector_bytes > 16 else 2
+    return [
+        Tile(height, vectors, lanes, pack)
+        for pack in (1, 2, 4, 8, 16)
+        if packable % pack == 0 and pack <= max(1, lanes // 8, lanes // columns)
+        for vectors in range(min(MAX_VECTORS, -(-columns * pack // lanes)), 0, -1)
+        # With one vector, LLVM accumulates into each broadcast's register, and so needs twice as many.
+        for height in range(min(MAX_ROWS, machine.registers // 2, rows), 0, -1)
+        if height * vectors + (vectors if height > 1 else 0) + spare <= machine.registers
+    ]
+
+
 @functools.lru_cache(maxsize=1024)
 def choose_tile(
     machine: Machine, dtype: DType, rows: Size, columns: Size, depth: Size, packable: Size = 1
 ) -> Tile:
     """The tile with the fewest cycles. `packable` is the run of adjacent elements along the left's depth."""
-    lanes = machine.lanes(dtype)
-    # One register holds the broadcast element. Where the product may be a step of its own, it needs another.
-    spare = 1 if dtype.is_float and machine.vector_bytes > 16 else 2
-    candidates = [
-        Tile(height, vectors, lanes, pack)
-        for pack in (1, 2, 4, 8, 16)
-        if pack == 1 or (packable % pack == 0 and pack * sizes.high(columns) <= lanes)
-        for vectors in range(min(MAX_VECTORS, -(-max(sizes.high(columns), 1) * pack // lanes)), 0, -1)
-        for height in range(min(MAX_ROWS, max(sizes.high(rows), 1)), 0, -1)
-        if height * vectors + (vectors if height > 1 else 0) + spare <= machine.registers
-    ]
+    candidates = fitting_tiles(
+        machine, dtype, max(sizes.high(rows), 1), max(sizes.high(columns), 1), packable
+    )
+    # The best is among the tallest of some width: less than half of that height never wins.
+    tallest = {(tile.vectors, tile.pack): tile.rows for tile in reversed(candidates)}
+    candidates = [tile for tile in candidates if 2 * tile.rows >= tallest[tile.vectors, tile.pack]]
     samples = {max(sizes.typical(rows), 1), max(min(sizes.high(rows), 8 * MAX_ROWS), 1)}
     shape = max(sizes.typical(columns), 1), max(sizes.typical(depth), 1)
     return min(candidates, key=lambda tile: sum(cycles(machine, tile, n, *shape) / n for n in samples))
@@ -210,7 +229,11 @@ def cycles(machine: Machine, tile: Tile, rows: int, columns: int, depth: int) ->
         loads = (height + vectors) / limits.LOADS_PER_CYCLE
         stream = vectors * machine.vector_bytes / bandwidth
         # The lesser limits are never hidden entirely, and a call costs some cycles of its own.
-        return steps * (max(fmas, loads, stream) + 0.1 * (loads + stream)) + 20 + height * vectors
+        return (
+            steps * (max(fmas, loads, stream) + 0.1 * (loads + stream))
+            + 20
+            + height * vectors * (2 * tile.pack - 1)
+        )
 
     def pieces(total: int, size: int) -> list[tuple[int, int]]:
         return [(total // size, size), (int(total % size > 0), total % size)]

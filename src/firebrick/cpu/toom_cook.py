@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import TypeAlias
 
@@ -19,7 +19,7 @@ from firebrick.lang import Value
 Matrix: TypeAlias = "tuple[tuple[Fraction, ...], ...]"
 
 # Small and in opposite pairs, which keeps both the error and the additions down. Infinity is always used too.
-POINTS = tuple(map(Fraction, ("0", "1", "-1", "2", "-2", "1/2", "-1/2")))
+POINTS = tuple(map(Fraction, ("0", "1", "-1", "2", "-2", "1/2", "-1/2", "3/2", "-3/2", "2/3", "-2/3")))
 
 
 @dataclass(frozen=True)
@@ -100,10 +100,8 @@ def algorithms(taps: int, stride: int, most_points: int, sectioned: bool) -> Ite
     longest = -(-taps // stride)
     for width in range(2, most_points - longest + 2) if taps > 1 else (1,):
         yield strided(width, taps, stride)
-    width = (most_points + 1) // 2
-    if sectioned and stride == 1 and taps > width:
-        square = toom_cook(width, width)
-        yield Algorithm(square.inputs, square.taps, square.outputs, -(-taps // width))
+    for width in range(3, min(taps, (most_points + 1) // 2 + 1)) if sectioned and stride == 1 else ():
+        yield replace(toom_cook(width, width), sections=-(-taps // width))
 
 
 def transform(matrix: Matrix, values: Sequence[Value]) -> list[Value]:

@@ -25,6 +25,8 @@ from firebrick.tensor import Expr, Tensor, as_expr, choose, compute, constant, r
 # A band is safe if its largest value is at most 2 to this power times the magnitude of each sampled pixel.
 SAFE_EXPONENTS = 10
 SAMPLED_EVERY = 7
+# Few, since only the blocks at the edges need them, and each costs time to build.
+EDGE_HEIGHTS = (4, 8)
 _ONE_BITS, _HUGE_BITS, _EXPONENT = 0x3F800000, 0x70000000, 1 << 23
 
 
@@ -90,8 +92,9 @@ class Winograd(Direct):
 
     def begin(self, site: Site, band: Array) -> tuple[Callable[[Task], None], Callable[[Task], None]]:
         tiling, tile, dtype = self.tiling, self.tile, self.image.dtype
-        rows = sizes.product(tiling.transformed_tiles(self.block)) + tile.rows
-        pitch = sizes.round_up(self.problem.channels, _width(tile, self.problem.channels))
+        # An odd count spreads the points over the sets of the cache. A tile may run into the margin.
+        rows = sizes.high(sizes.product(tiling.transformed_tiles(self.block)) + tile.rows) | 1
+        pitch = self.pitch(sizes.round_up(self.problem.channels, _width(tile, self.problem.channels)))
         inputs = site.local(dtype, (tiling.points, rows, pitch))
         products = site.local(dtype, (tiling.points, rows, tile.columns))
         strip = site.local(dtype, (*tiling.periods[:-1], self.block[-1], tile.columns))
@@ -156,7 +159,14 @@ class Winograd(Direct):
                 )
                 shape = scope.part(count, at[1], tile.rows), task.columns
                 multiply_fitting(
-                    site.module, scope, tile, walk, heights(tile, counts), self.widths, shape, operands
+                    site.module,
+                    scope,
+                    tile,
+                    walk,
+                    heights(tile, counts, EDGE_HEIGHTS),
+                    self.widths,
+                    shape,
+                    operands,
                 )
 
     def _transform_strip(

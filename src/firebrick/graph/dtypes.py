@@ -38,6 +38,7 @@ class DType(Enum):
         return self.name
 
     __str__ = __repr__
+    __hash__ = object.__hash__  # Enum's own runs in Python
 
     @property
     def numpy(self) -> np.dtype[Any]:

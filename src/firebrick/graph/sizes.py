@@ -320,7 +320,15 @@ def _divide(a: Size, b: Size) -> tuple[Size, Size]:
 
 def split(size: Size, unknown: Sym) -> tuple[Size, Size]:
     """`slope` and `rest` with `size == slope*unknown + rest`, where no term of `rest` has that factor."""
-    return _divide(size, unknown)
+    slope: dict[Monomial, int] = {}
+    rest: dict[Monomial, int] = {}
+    for monomial, coefficient in terms(size).items():
+        if unknown in monomial:
+            at = monomial.index(unknown)
+            slope[monomial[:at] + monomial[at + 1 :]] = coefficient
+        else:
+            rest[monomial] = coefficient
+    return (polynomial(slope), polynomial(rest)) if slope else (0, size)
 
 
 def _never_negative(size: Size, depth: int = PROOF_DEPTH) -> bool:

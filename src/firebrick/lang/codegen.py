@@ -6,6 +6,8 @@ import llvmlite.binding as llvm
 
 from firebrick.lang.module import Module
 
+PASSES = ("always_inliner", "sroa", "simplify_cfg", "instruction_combine", "loop_rotate", "simplify_cfg")
+
 
 def _optimised(module: Module, triple: str, cpu: str) -> tuple[llvm.TargetMachine, llvm.ModuleRef]:
     llvm.initialize_all_targets()
@@ -17,12 +19,11 @@ def _optimised(module: Module, triple: str, cpu: str) -> tuple[llvm.TargetMachin
     parsed = llvm.parse_assembly(str(module), llvm.create_context())
     parsed.triple, parsed.data_layout = triple, str(machine.target_data)
     parsed.verify()
-    # Schedules unroll and vectorise for themselves.
-    options = llvm.create_pipeline_tuning_options(speed_level=1)
-    options.loop_unrolling = options.loop_interleaving = False
-    options.loop_vectorization = options.slp_vectorization = False
-    passes = llvm.create_pass_builder(machine, options)
-    manager = passes.getModulePassManager()
+    # Schedules unroll, vectorise and hoist for themselves, so a few passes do as well as a whole pipeline.
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
+    manager = llvm.create_new_module_pass_manager()
+    for name in PASSES:
+        getattr(manager, f"add_{name}_pass")()
     manager.run(parsed, passes)
     # Closing a pass manager leaks it: an empty `_dispose` of its first base class hides this one.
     llvm.NewPassManager._dispose(manager)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,12 +23,14 @@ def bits(dtype: DType) -> int:
     return 1 if dtype is DType.bool else 8 * dtype.itemsize
 
 
+@functools.cache
 def spell(dtype: DType, lanes: int = 1) -> str:
     assert not dtype.is_half and dtype.kind != "complex", f"{dtype} does not live in registers"
     scalar = {DType.float32: "float", DType.float64: "double"}.get(dtype, f"i{bits(dtype)}")
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
 
+@functools.cache
 def mangle(dtype: DType, lanes: int) -> str:
     return f"{f'v{lanes}' if lanes > 1 else ''}{'f' if dtype.is_float else 'i'}{bits(dtype)}"
 
@@ -158,16 +161,20 @@ def _literal(value: float, dtype: DType) -> str:
 
 def const(value: float | Sequence[float], dtype: DType, lanes: int = 1) -> Value:
     """A constant. A sequence gives each lane its own value."""
-    values = value if isinstance(value, Sequence) else [value] * lanes
-    if len(values) == 1:
-        return Value(_literal(values[0], dtype), dtype)
-    spelled = {v: f"{spell(dtype)} {_literal(v, dtype)}" for v in values}
-    return Value(f"<{', '.join(spelled[v] for v in values)}>", dtype, len(values))
+    literals = (
+        [_literal(v, dtype) for v in value]
+        if isinstance(value, Sequence)
+        else [_literal(value, dtype)] * lanes
+    )
+    if len(literals) == 1:
+        return Value(literals[0], dtype)
+    scalar = spell(dtype)
+    return Value(f"<{scalar} {f', {scalar} '.join(literals)}>", dtype, len(literals))
 
 
 def integer(value: Value | int) -> Value:
     """A count or an index as a value."""
-    return value if isinstance(value, Value) else const(value, DType.int64)
+    return value if isinstance(value, Value) else Value(_literal(value, DType.int64), DType.int64)
 
 
 def splat(value: Value, lanes: int) -> Value:

@@ -1,0 +1,152 @@
+"""A pointwise convolution and the depthwise one after it, as one kernel.
+
+The wide map between them is the largest in a mobile network. Here a panel of it is computed straight into a
+band, and never reaches memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from firebrick.cpu.depthwise import Depthwise, depthwise_rows
+from firebrick.cpu.direct import Direct
+from firebrick.cpu.machine import Machine
+from firebrick.cpu.nest import write_stores
+from firebrick.cpu.scope import Scope
+from firebrick.cpu.site import Array, Site, fill
+from firebrick.cpu.sliding import Problem, Task, Window, choose_block, pack_panels
+from firebrick.cpu.tile import choose_tile
+from firebrick.graph import Axis, Shape, Size, sizes
+from firebrick.graph.terms import Term, rewrite, walk
+from firebrick.plan import Store
+from firebrick.tensor import Expr, Tensor, compute
+from firebrick.tensor.expr import new_axes
+from firebrick.tensor.forms import Convolution, Map
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """`activation` maps each element of `product`, the result of `form`, with the help of constants."""
+
+    form: Convolution
+    product: Tensor
+    activation: Map
+
+
+def find_expansion(image: Tensor, readers: Mapping[Tensor, int]) -> Expansion | None:
+    """The pointwise convolution that an image is a map of, if nothing else needs either."""
+    axes, index = new_axes(image.shape)
+    body = image[index]
+    while readers.get(image) == 1 and not image.is_constant:
+        form = image.form
+        if isinstance(form, Convolution):
+            pointwise = {*form.filters.shape[2:], *form.stride, form.groups} == {1} and not any(form.padding)
+            same_space = form.image.shape[2:] == image.shape[2:]
+            return (
+                Expansion(form, image, Map(axes, body))
+                if pointwise and same_space and form.filters.is_constant
+                else None
+            )
+        if not isinstance(form, Map) or any(
+            term.op in ("reduce", "choose", "lookup") for term in walk(form.body)
+        ):
+            return None
+        body = rewrite(body, lambda term: form.at(index) if term is image[index] else None)
+        varying = [term for term in walk(body) if term.op == "read" and not term.args[0].is_constant]
+        if len(varying) != 1 or varying[0].args[0].shape != image.shape or varying[0].args[1:] != index:
+            return None
+        image = varying[0].args[0]
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Expanded(Depthwise):
+    """Its image is the narrow one."""
+
+    expansion: Expansion
+    pointwise: Direct
+
+    @cached_property
+    def operands(self) -> tuple[Tensor, ...]:
+        constants = (x for x in self.expansion.activation.operands if x is not self.expansion.product)
+        return (self.image, *self.packed, *constants)
+
+    @property
+    def packed(self) -> tuple[Tensor, ...]:
+        return self.pointwise.panels, self.panels
+
+    def flops(self, shape: Shape) -> Size:
+        return super().flops(shape) + self.pointwise.flops(self.expansion.product.shape)
+
+    def first_channel(self, task: Task) -> Size:
+        return 0
+
+    def begin(self, site: Site, band: Array) -> tuple[Callable[[Task], None], Callable[[Task], None]]:
+        wide = site.local(self.image.dtype, (*self.staged(self.block), self.tile.columns))
+
+        def clear_padding(task: Task) -> None:
+            extents = (*self.staged(task.counts), self.tile.columns)
+            fill(task.scope, wide, extents, lambda at: self.zero_outside(self.in_image(task, at), wide[at]))
+
+        def activate(scope: Scope, task: Task, axes: Sequence[Axis], at: Shape, total: Expr) -> None:
+            batch, *space = (start + i for start, i in zip(task.corner, at))
+            index = (batch, task.panel * self.tile.columns + at[-1], *space)
+
+            def operand(term: Term) -> Expr | None:
+                if term.op != "read":
+                    return None
+                return (
+                    total
+                    if term.args[0] is self.expansion.product
+                    else site.operand(term.args[0], term.args[1:])
+                )
+
+            target = wide[[*(start + i for start, i in zip(task.origin, at)), at[-1]]]
+            write_stores(scope, axes, [Store(target, rewrite(self.expansion.activation.at(index), operand))])
+
+        expand, convolve = self.pointwise.tiles_over(site, band, activate), super().begin(site, wide)[1]
+
+        def multiply(task: Task) -> None:
+            expand(self._inside_image(task))
+            convolve(task)
+
+        return clear_padding, multiply
+
+    def _inside_image(self, task: Task) -> Task:
+        """The part of the task's band that is not padding, as a task of the pointwise convolution."""
+        corner, counts, origin = [], [], []
+        spans = zip(
+            self.in_image(task, task.origin), self.staged(task.counts), self.image.shape, self.pointwise.block
+        )
+        for start, extent, limit, most in spans:
+            corner.append(sizes.maximum(start, 0))
+            origin.append(corner[-1] - start)
+            count = sizes.maximum(sizes.minimum(start + extent, limit) - corner[-1], 0)
+            counts.append(task.scope.name(count, 0, most))
+        return replace(task, corner=tuple(corner), counts=tuple(counts), origin=tuple(origin))
+
+
+def expanded(machine: Machine, problem: Problem, expansion: Expansion) -> Expanded:
+    """`problem` is the depthwise convolution's."""
+    narrow, weights = expansion.form.image, expansion.form.filters
+    space, channels, columns = problem.image.shape[:-2], narrow.shape[1], problem.columns
+    pixels = compute((*space, 1, channels), lambda at: narrow[(at[0], at[-1], *at[1:-2])])
+    taps = (1,) * len(space)
+    filters = compute(
+        (1, *taps, channels, columns), lambda at: weights[(at[-1], at[-2], *[0] * (weights.rank - 2))]
+    )
+    tile = choose_tile(machine, pixels.dtype, space[-1], columns, channels)
+    rows = depthwise_rows(machine, problem)
+    pixel_bytes = (sizes.high(channels) + tile.columns) * pixels.dtype.itemsize
+
+    def fits(block: Shape) -> bool:
+        return sizes.high(sizes.product(problem.reach(block))) * pixel_bytes <= machine.level2_bytes // 2
+
+    block = choose_block(problem, (*taps[1:], rows), fits)
+    most = tuple(sizes.high(sizes.minimum(n, limit)) for n, limit in zip(problem.reach(block), space))
+    first = Problem(pixels, filters, (Window(),) * len(space), space)
+    pointwise = Direct(pixels, first, tile, most, pack_panels(filters, tile))
+    tile = replace(tile, rows=rows)
+    return Expanded(pixels, problem, tile, block, pack_panels(problem.filters, tile), expansion, pointwise)
