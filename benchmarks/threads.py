@@ -102,7 +102,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.threads", description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="NAME")
     parser.add_argument("--rounds", type=int, default=9, help="turns for each large workload")
-    parser.add_argument("--calls", type=int, default=300, help="calls of each control workload")
+    parser.add_argument("--calls", type=int, default=100, help="calls of each control workload")
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
     options = parser.parse_args()
     text = markdown(options.workloads, options.rounds, options.calls)

@@ -16,8 +16,8 @@ from firebrick.cpu.tile import Tile, Walk, choose_tile, heights, multiply_fittin
 from firebrick.graph import Axis, DType, Shape, Size, sizes
 from firebrick.tensor import Expr, Tensor
 
-# Enough rows to hide the fetching of the filters. Threads that take rows of their own exchange no data.
-ROWS_PER_BLOCK = 72
+# Enough rows for a thread to hide the fetching of all the filters.
+LEAST_SHARED_ROWS = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,14 @@ class Direct(Sliding):
     @property
     def multiply(self) -> Callable[..., None]:
         return multiply_tile
+
+    def cut(self, site: Site) -> Shape:
+        """Threads that take rows of a matmul, and not columns, exchange no data from one layer to the next."""
+        if len(self.block) > 1 or not site.shared or self.block[0] <= LEAST_SHARED_ROWS:
+            return self.block
+        share = sizes.round_up(sizes.ceildiv(self.problem.outputs[0], site.threads), self.tile.rows)
+        rows = sizes.select(share >= LEAST_SHARED_ROWS, sizes.minimum(share, self.block[0]), self.block[0])
+        return (site.scope.name(rows, LEAST_SHARED_ROWS, self.block[0]),)
 
     def first_channel(self, task: Task) -> Size:
         return 0
@@ -61,7 +69,7 @@ class Direct(Sliding):
     def tiles_over(
         self, site: Site, band: Array, consume: Callable[[Scope, Task, Sequence[Axis], Shape, Expr], None]
     ) -> Callable[[Task], None]:
-        """What passes a panel over a band. Each tile's sums go to `consume`, which is called like `finish`."""
+        """What passes a panel over a band. Each tile's sums go to `consume`, which is like `finish`."""
         tile, problem = self.tile, self.problem
         sums = site.local(band.buffer.dtype, (tile.rows, tile.columns))
         options = heights(tile, self.counts(-1))
@@ -123,20 +131,11 @@ def direct_block(machine: Machine, problem: Problem, tile: Tile) -> tuple[int, .
     """A small band stays in the first-level cache. A larger one reads the filters and its halo less often."""
     itemsize = problem.image.dtype.itemsize
     filter_bytes = sizes.typical(problem.depth * problem.columns) * itemsize
-    has_halo = any(window.taps > 1 for window in problem.windows)
-    budget = min(
-        machine.level2_bytes // 3, max(2 * LEVEL1_BYTES if has_halo else LEVEL1_BYTES // 2, filter_bytes)
-    )
+    taps = max(window.taps for window in problem.windows)
+    budget = min(machine.level2_bytes // 3, max(LEVEL1_BYTES * (taps - 1) or LEVEL1_BYTES // 2, filter_bytes))
     pixel_bytes = sizes.typical(problem.image.shape[-1]) * itemsize
-    # Where sizes are static, blocks are evened out, and two threads need no more than two.
-    most_rows = (
-        sizes.high(problem.outputs[-1]) + tile.rows
-        if has_halo or isinstance(problem.outputs[-1], int)
-        else ROWS_PER_BLOCK
-    )
 
     def fits(block: Shape) -> bool:
-        band_bytes = sizes.high(sizes.product(problem.reach(block))) * pixel_bytes
-        return band_bytes <= budget and sizes.high(block[-1]) <= most_rows
+        return sizes.high(sizes.product(problem.reach(block))) * pixel_bytes <= budget
 
     return choose_block(problem, [1] * (len(problem.windows) - 1) + [tile.rows], fits)

@@ -13,7 +13,7 @@ FMAS_PER_CYCLE = 2
 LOADS_PER_CYCLE = 2
 LEVEL2_BYTES_PER_CYCLE = 32
 LEVEL3_BYTES_PER_CYCLE = 16
-MEMORY_BYTES_PER_CYCLE = 8
+MEMORY_BYTES_PER_CYCLE = 7
 # Cycles until a multiply-add's result can be added to. Twice as many independent sums keep both units busy.
 FMA_LATENCY = 4
 INDEPENDENT_SUMS = FMA_LATENCY * FMAS_PER_CYCLE

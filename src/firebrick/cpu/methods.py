@@ -24,6 +24,8 @@ LEAST_CHANNELS = 8
 # Cycles for each vector that a transform writes, per dimension, and for each that is staged or checked.
 TRANSFORM_CYCLES = 1.5
 STAGING_CYCLES = 2
+# The share of a block's time that is charged for threads finishing apart, which favours smaller blocks.
+IDLE_BLOCKS = 0.5
 # Only so many tilings, the most promising, are costed in full.
 SHORTLIST = 6
 
@@ -137,6 +139,7 @@ def _cycles(
     # The first block finds the filters in memory, since other layers have passed through the cache.
     first = tuple(map(min, outputs, block))
     total = of_block(first, filter_bytes / limits.MEMORY_BYTES_PER_CYCLE) - of_block(first, fetching)
+    total += IDLE_BLOCKS * of_block(first, 0)
     for edges in itertools.product(*([(n // b, b), (n % b > 0, n % b)] for n, b in zip(outputs, block))):
         if blocks := math.prod(count for count, _ in edges):
             total += blocks * of_block(tuple(extent for _, extent in edges), fetching)

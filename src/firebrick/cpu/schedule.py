@@ -13,8 +13,10 @@ from firebrick.cpu.expanded import expanded, find_expansion
 from firebrick.cpu.machine import Machine
 from firebrick.cpu.methods import convolution
 from firebrick.cpu.quantised import can_quantise, quantised
-from firebrick.cpu.sequential import Scanning, Scattering, Sorting
+from firebrick.cpu.sequential import Scanning, Scattering
 from firebrick.cpu.sliding import Problem, Sliding, Window
+from firebrick.cpu.sorting import Sorting
+from firebrick.cpu.tile import MAX_ROWS
 from firebrick.graph import Shape, sizes
 from firebrick.plan.program import Schedule
 from firebrick.tensor import Expr, Function, Tensor, compute, constant, reduce
@@ -22,6 +24,8 @@ from firebrick.tensor.forms import Attention, Convolution, Form, Matmul, Scan, S
 
 # With no more rows than this, packing a right operand that changes in every call costs more than it saves.
 UNPACKED_ROWS = 2
+# The rows and columns that the second-level cache should hold at the full depth, with room to spare.
+SLICE_ELEMENTS = 160
 
 
 def scheduler(machine: Machine, function: Function) -> Schedule:
@@ -71,6 +75,12 @@ def _matmul(machine: Machine, shape: Shape, left: Tensor, right: Tensor) -> Tens
                 "add", (depth,), lambda k: left[(*at[:-1], *k)] * right[(*at[:split], *k, at[-1])]
             ),
         )
+    # A deep product is summed in slices, so that a band of many rows and two panels still fit in the cache.
+    most = machine.level2_bytes // (SLICE_ELEMENTS * left.dtype.itemsize)
+    if isinstance(depth, int) and depth > most and sizes.high(count) > MAX_ROWS:
+        halves = [(0, depth // 32 * 16), (depth // 32 * 16, depth - depth // 32 * 16)]
+        first, second = (_matmul(machine, shape, _slice(left, -1, *h), _slice(right, -2, *h)) for h in halves)
+        return compute(shape, lambda at: first[at] + second[at])
     image = compute(
         (count, groups, depth),
         lambda at: left[(*sizes.unflatten(at[1], batch), *sizes.unflatten(at[0], rows), at[2])],
@@ -82,6 +92,13 @@ def _matmul(machine: Machine, shape: Shape, left: Tensor, right: Tensor) -> Tens
     product = _result((quantised if machine.halves and can_quantise(problem) else direct)(machine, problem))
     return compute(
         shape, lambda at: product[sizes.flatten(at[split:-1], rows), sizes.flatten(at[:split], batch), at[-1]]
+    )
+
+
+def _slice(x: Tensor, d: int, start: int, length: int) -> Tensor:
+    d += x.rank
+    return compute(
+        (*x.shape[:d], length, *x.shape[d + 1 :]), lambda at: x[(*at[:d], start + at[d], *at[d + 1 :])]
     )
 
 

@@ -52,9 +52,13 @@ class Scope(lang.Sizes):
         self.bind(symbol, self.size(size))
         return symbol
 
-    def part(self, extent: Size, start: Size, most: int) -> Size:
+    def part(self, extent: Size, start: Size, most: Size) -> Size:
         """The length of the piece at `start`, when an extent is cut into pieces of `most`."""
-        return most if extent % most == 0 else self.name(sizes.minimum(most, extent - start), 1, most)
+        return (
+            most
+            if extent % most == 0
+            else self.name(sizes.minimum(most, extent - start), 1, sizes.high(most))
+        )
 
     def unflatten(self, position: Size, shape: Sequence[Size]) -> Shape:
         """The index of a position, as axes of its own."""

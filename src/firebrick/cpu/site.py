@@ -11,10 +11,11 @@ from enum import IntEnum
 from firebrick import lang
 from firebrick.cpu.nest import write_stores
 from firebrick.cpu.scope import Scope
-from firebrick.graph import Axis, DType, Shape, Size, sizes
+from firebrick.graph import Axis, DType, Shape, Size, Symbol, sizes
 from firebrick.graph.terms import Term, substitute
 from firebrick.lang import Pointer, Value
 from firebrick.plan import Kernel, Routine, Store
+from firebrick.runtime.body import MAX_THREADS
 from firebrick.tensor import Expr, Tensor
 from firebrick.tensor.expr import new_axes
 from firebrick.tensor.forms import Given
@@ -68,6 +69,8 @@ class Site:
         self.shared = shared  # whether several threads may run it
         self.has_tasks = False
         self.local_bytes: Size = 0
+        self.threads = Symbol("threads", 1, MAX_THREADS)
+        scope.bind(self.threads, job[Job.THREADS])
         self._job, self._worker = job, worker
         self._local = lang.pointer(job[Job.LOCAL] + worker * job[Job.LOCAL_BYTES], DType.uint8)
 
@@ -95,7 +98,7 @@ class Site:
                 yield scope, scope.unflatten(task, shape)
             return
         self.has_tasks = True
-        threads, total = self._job[Job.THREADS], self.scope.size(count)
+        threads, total = self.scope.size(self.threads), self.scope.size(count)
         with lang.loop(threads) as turn:
             owner = (self._worker + turn) % threads
             counter = lang.pointer(self._job[Job.COUNTERS], DType.int64) + owner * COUNTER_WORDS

@@ -92,6 +92,10 @@ class Sliding(CpuRoutine):
     def begin(self, site: Site, band: Array) -> tuple[Callable[[Task], None], Callable[[Task], None]]:
         """Take local memory. Return what to do once a band is staged, and what to do for each panel."""
 
+    def cut(self, site: Site) -> Shape:
+        """The block of this call: at most `block`, and cut on the same tiles, so that no sum changes."""
+        return self.block
+
     def staged(self, outputs: Shape) -> Shape:
         """The extents of the band that so many outputs need."""
         return self.problem.reach(outputs)
@@ -109,15 +113,15 @@ class Sliding(CpuRoutine):
         return sizes.minimum(extent, block), (extent - 1) % block + 1
 
     def write(self, site: Site) -> None:
-        problem, width = self.problem, self.tile.columns
-        blocks = [sizes.ceildiv(extent, block) for extent, block in zip(problem.outputs, self.block)]
+        problem, width, cut = self.problem, self.tile.columns, self.cut(site)
+        blocks = [sizes.ceildiv(extent, block) for extent, block in zip(problem.outputs, cut)]
         band = self._band(site)
         after_staging, multiply = self.begin(site, band)
         last_staged = lang.Variable(-1)
         panels = sizes.ceildiv(problem.columns, width)
         with site.tasks([*blocks, problem.groups, panels]) as (scope, (*position, group, panel)):
-            corner = tuple(i * block for i, block in zip(position, self.block))
-            counts = tuple(map(scope.part, problem.outputs, corner, self.block))
+            corner = tuple(i * block for i, block in zip(position, cut))
+            counts = tuple(map(scope.part, problem.outputs, corner, cut))
             columns = scope.part(problem.columns, panel * width, width)
             wanted = scope.size(sizes.flatten([*position, group], [*blocks, problem.groups]))
             task = Task(scope, corner, counts, group, panel, columns, (0,) * len(corner))

@@ -87,7 +87,7 @@ def multiply_tile(
     copies = max(sets, min(8, UNROLLED_FMAS // (tile.rows * tile.vectors)))
     _write_loops(known, _joined(walk.loops), copies, left, step)
     width, sums_row = tile.vectors * tile.lanes, known.size(walk.sums_row)
-    # Packed lanes are added up in a loop of their own: done in registers, it makes LLVM spill in the main one.
+    # Packed lanes are added up in a loop of their own. Done in registers, that makes LLVM spill.
     raw, raw_row = (sums, sums_row) if tile.pack == 1 else (lang.stack(sums.dtype, tile.rows * width), width)
     for r in range(tile.rows):
         for v in range(tile.vectors):

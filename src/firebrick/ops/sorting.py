@@ -17,9 +17,11 @@ from firebrick.tensor import Expr, Tensor, apply, compute, lookup, require, wher
 from firebrick.tensor.forms import Sort
 
 
-def _order(x: Tensor, dim: int, descending: bool = False) -> Tensor:
+def _order(x: Tensor, dim: int, descending: bool = False, first: Size | None = None) -> Tensor:
     keys = transpose(cast(ranked(x), x.dtype.computed_as), dim, -1)
-    return transpose(Tensor(keys.shape, DType.int64, Sort(keys, descending)), dim, -1)
+    count = keys.shape[-1] if first is None else first
+    require(sizes.within(count, keys.shape[-1] + 1), f"cannot take {count} of {keys.shape[-1]} elements")
+    return transpose(Tensor((*keys.shape[:-1], count), DType.int64, Sort(keys, descending)), dim, -1)
 
 
 def _picked(x: Tensor, dim: int, indices: Tensor) -> tuple[Tensor, Tensor]:
@@ -34,16 +36,16 @@ def sort(x: Tensor, dim: int, descending: bool, stable: bool | None = None) -> t
 
 @operator("aten.topk")
 def topk(x: Tensor, k: Size, dim: int, largest: bool, sorted: bool) -> tuple[Tensor, Tensor]:
-    order, d = _order(x, dim, largest), axis(dim, x.rank)
-    require(sizes.within(k, order.shape[d] + 1), f"cannot take {k} of {order.shape[d]} elements")
-    return _picked(x, d, narrow(order, d, 0, k))
+    return _picked(x, dim, _order(x, dim, largest, k))
 
 
 @operator("aten.kthvalue")
 def kthvalue(x: Tensor, k: Size, dim: int, keepdim: bool) -> list[Tensor]:
     rows, d = Rows.of(x, dim), axis(dim, x.rank)
     require(sizes.within(k - 1, rows.length), f"{rows.length} elements have no number {k}")
-    return [rows.result(t, keepdim, t.dtype) for t in _picked(x, d, narrow(_order(x, d), d, k - 1, 1))]
+    return [
+        rows.result(t, keepdim, t.dtype) for t in _picked(x, d, narrow(_order(x, d, first=k), d, k - 1, 1))
+    ]
 
 
 @operator("aten.median.dim", skip_nan=False)

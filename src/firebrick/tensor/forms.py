@@ -154,7 +154,10 @@ class Scatter(Form):
 
 @dataclass(frozen=True, eq=False)
 class Sort(Form):
-    """The int64 indices that sort the last dimension, stably, with NaN as the greatest value."""
+    """The int64 indices that sort the last dimension, stably, with NaN as the greatest value.
+
+    A result whose last dimension is shorter than that of the keys holds the first of them.
+    """
 
     keys: Tensor
     descending: bool
