@@ -38,7 +38,7 @@ class Direct(Sliding):
         return multiply_tile
 
     def cut(self, site: Site) -> Shape:
-        """Threads that take rows of a matmul, and not columns, exchange no data from one layer to the next."""
+        """Threads that take rows of a matmul, not columns, exchange no data from one layer to the next."""
         if len(self.block) > 1 or not site.shared or self.block[0] <= LEAST_SHARED_ROWS:
             return self.block
         share = sizes.round_up(sizes.ceildiv(self.problem.outputs[0], site.threads), self.tile.rows)
