@@ -1,11 +1,13 @@
 """Runs a function's generated code with every region of memory between guards.
 
 Each region ends at a page that may not be touched, and starts after bytes that must not change. All memory
-starts as NaN, so reading what was never written shows in the result.
+starts as NaN, so reading what was never written shows in the result. Within the scratch memory, each buffer
+has a place of its own, with a gap after it that must not change either.
 """
 
 import ctypes
 import mmap
+from unittest import mock
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from firebrick import cpu
 from firebrick.graph import DType, Symbol
 from firebrick.graph.terms import substitute
 from firebrick.lang import Module, PointerTo, codegen
+from firebrick.plan import memory, plan
+from firebrick.plan.program import kernels_in
 from firebrick.runtime.body import Frame
 from firebrick.runtime.library import Library
 from firebrick.runtime.target import Target, host
@@ -21,7 +25,7 @@ from firebrick.tensor.forms import Given, Weight
 
 WORK = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
 SHARE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
-POISON = 0xFF
+POISON, GAP = 0xFF, 128
 
 _NARROWER = {
     "haswell": {"sse2", "sse4.1", "avx", "avx2", "fma"},
@@ -69,7 +73,12 @@ def _share(_pool, work, job, threads):
 class Guarded:
     def __init__(self, function, weights, target):
         module = Module(target.features)
-        self.function, self.body = function, cpu.emit(function, module, target)
+        self.function = function
+        with (
+            mock.patch("firebrick.plan.memory._take", lambda free, size: memory._Slot(size + GAP)),
+            mock.patch("firebrick.cpu.program.plan", self._plan),
+        ):
+            self.body = cpu.emit(function, module, target)
         for name in ("prepare", "run"):
             module.define(f"do_{name}", [PointerTo(DType.int64)], getattr(self.body, name), exported=True)
         self.library = Library(
@@ -78,6 +87,13 @@ class Guarded:
         self.weights = [Region.holding(weights[name]) for name in self.body.weights]
         self.constants = Region(self.body.constant_bytes)
         self._enter("do_prepare", self.body.prepare_scratch_bytes, 1, [], [])
+
+    def _plan(self, *arguments):
+        program = plan(*arguments)
+        used = (buffer for kernel in kernels_in(program.run) for buffer in memory.buffers_of(kernel))
+        places = {buffer: program.locations[buffer] for buffer in used}
+        self.ends = [at.at + memory.byte_size(b) for b, at in places.items() if at.space == "scratch"]
+        return program
 
     def __call__(self, *arrays, threads=1):
         known = {
@@ -90,7 +106,8 @@ class Guarded:
         results = [Region(dtype.itemsize * int(np.prod(shape))) for dtype, shape in types]
         scratch = substitute(self.body.scratch_bytes + threads * self.body.local_bytes, known)
         regions = [*map(Region.holding, arrays), *results]
-        self._enter("do_run", scratch, threads, regions, [known[symbol] for symbol in self.body.symbols])
+        left = self._enter("do_run", scratch, threads, regions, [known[s] for s in self.body.symbols])
+        assert all((left[substitute(end, known) :][:GAP] == POISON).all() for end in self.ends)
         return [result.view(*kind).copy() for result, kind in zip(results, types)]
 
     def _enter(self, name, scratch_bytes, threads, regions, symbols):
@@ -105,6 +122,7 @@ class Guarded:
         ctypes.CFUNCTYPE(None, ctypes.c_int64)(self.library[name])(frame.ctypes.data)
         assert frame[Frame.FAILURE] == 0
         assert all(region.is_intact() for region in (scratch, self.constants, *regions))
+        return scratch.view(np.uint8, -1)
 
 
 def build(define, shapes, weights=(), target="host", dtype=DType.float32, precision="float32"):

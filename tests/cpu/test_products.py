@@ -60,6 +60,16 @@ def test_batched_matmul_of_two_inputs(shape, dynamic, target):
     assert_close(run(code, x, y), x @ y)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_deep_matmul_of_many_rows_is_sliced_and_shared(target):
+    x, w = normal(150, 4001), normal(4001, 70)
+    rows = Symbol("n", 1, 200)
+    code = build(lambda x, w: [Tensor((rows, 70), x.dtype, Matmul(x, w))], [(rows, 4001)], [w], target)
+    assert len(code.body.kernels) > 1
+    for count in (1, 97, 150):
+        assert_close(run(code, x[:count]), x[:count] @ w)
+
+
 def convolution(shape, weights, stride, padding, dilation, groups=1, target="host"):
     """After a map, since the model's own input is never given to Winograd."""
 

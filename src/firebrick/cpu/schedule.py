@@ -12,7 +12,7 @@ from firebrick.cpu.direct import direct
 from firebrick.cpu.expanded import expanded, find_expansion
 from firebrick.cpu.machine import Machine
 from firebrick.cpu.methods import convolution
-from firebrick.cpu.quantised import can_quantise, quantised
+from firebrick.cpu.quantised import LEAST_DEPTH, can_quantise, quantised
 from firebrick.cpu.sequential import Scanning, Scattering
 from firebrick.cpu.sliding import Problem, Sliding, Window
 from firebrick.cpu.sorting import Sorting
@@ -117,8 +117,10 @@ def _convolution(machine: Machine, readers: Mapping[Tensor, int], shape: Shape, 
         pixels = compute((*space, 1, total), lambda at: image[(at[0], at[-1] // columns, *at[1:-2])])
         filters = compute((1, 1, *taps, 1, total), lambda at: weights[(at[-1], 0, *at[2:-2])])
         problem = Problem(pixels, filters, windows, outputs)
-        # In half precision, a pointwise convolution by itself multiplies twice as fast.
-        expansion = find_expansion(image, readers) if columns == 1 and not machine.halves else None
+        expansion = find_expansion(image, readers) if columns == 1 else None
+        # In half precision, a deep pointwise convolution by itself multiplies twice as fast.
+        if expansion and machine.halves and sizes.high(expansion.form.image.shape[1]) >= LEAST_DEPTH:
+            expansion = None
         routine = expanded(machine, problem, expansion) if expansion else depthwise(machine, problem)
         result, columns = _result(routine), total
     else:

@@ -67,14 +67,15 @@ def multiply_tile(
     # A small tile keeps several sets of sums, or each step would wait for the one before.
     sets = max(1, min(limits.FMA_LATENCY, limits.INDEPENDENT_SUMS // (tile.rows * tile.vectors)))
     totals = [[[Variable(zero) for _ in range(tile.vectors)] for _ in range(tile.rows)] for _ in range(sets)]
+    left_rows = [known.size(walk.left_row * r) for r in range(tile.rows)]
     right_step = known.size(walk.right_step)
     right_at, ahead_at = Variable(0), Variable(0)
 
     def step(at: Pointer, copy: int) -> None:
         panel_row = right + right_at.get()
         columns = [(panel_row + v * tile.lanes).load(tile.lanes) for v in range(tile.vectors)]
-        for r, row in enumerate(totals[copy % sets]):
-            scalars = (at + known.size(walk.left_row * r)).load(tile.pack)
+        for left_row, row in zip(left_rows, totals[copy % sets]):
+            scalars = (at + left_row).load(tile.pack)
             spread = lang.repeated(scalars, tile.lanes)
             for total, column in zip(row, columns):
                 total.set(multiply_add(spread, column, total.get()))

@@ -191,6 +191,11 @@ def typical(size: Size) -> int:
     return high(substitute(size, {symbol: symbol.typical for symbol in symbols(size)}))
 
 
+def largest(size: Size) -> int:
+    """The size when every symbol is at its largest, for cost models."""
+    return high(substitute(size, {symbol: symbol.high for symbol in symbols(size)}))
+
+
 def total(sizes: Iterable[Size]) -> Size:
     sums: dict[Monomial, int] = {}
     for size in sizes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from firebrick.graph import Axis, Shape, Size, sizes
@@ -51,7 +51,11 @@ def choose_inlined(flow: Dataflow, layouts: Mapping[Tensor, Layout]) -> set[Tens
             return False
         if tensor in epilogues and isinstance(flow.forms[use.reader], Routine):
             return False
-        return _evaluations(use, layouts[tensor]) <= MAX_RECOMPUTATION * sizes.typical(layouts[tensor].numel)
+        return all(
+            _evaluations(use, layouts[tensor], estimate)
+            <= MAX_RECOMPUTATION * estimate(layouts[tensor].numel)
+            for estimate in (sizes.typical, sizes.largest)
+        )
 
     for tensor, form in reversed(flow.forms.items()):
         if isinstance(form, Map):
@@ -127,12 +131,12 @@ def _hoisted(use: Use) -> Use:
     return replace(use, loops=loops)
 
 
-def _evaluations(use: Use, layout: Layout) -> int:
-    """How many elements a typical call would compute for this use."""
-    trips = {axis: sizes.typical(axis.extent) for axis in use.loops}
+def _evaluations(use: Use, layout: Layout, estimate: Callable[[Size], int]) -> int:
+    """How many elements a call would compute for this use."""
+    trips = {axis: estimate(axis.extent) for axis in use.loops}
     for position, extent in zip(use.index, layout.extents):
         # Padding and concatenation run an axis past a dimension, but read only inside it.
         for axis in trips.keys() & sizes.symbols(position):
             if sizes.split(position, axis)[0] == 1:
-                trips[axis] = min(trips[axis], sizes.typical(extent))
+                trips[axis] = min(trips[axis], estimate(extent))
     return math.prod(trips.values())
