@@ -5,24 +5,20 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from firebrick.ops.promotion import float_type, number_type, pointwise
+from firebrick.ops.promotion import float_type, number_type, pointwise, times
 from firebrick.ops.registry import Scalar, Unsupported, operator
 from firebrick.ops.shapes import axis
 from firebrick.ops.unary import Unary, exp, expm1, log1p
 from firebrick.ops.views import narrow
-from firebrick.tensor import Expr, Tensor, apply, require, where
+from firebrick.tensor import Expr, Tensor, apply, as_expr, require, where
 
 
 def _activate(x: Tensor, function: Unary) -> Tensor:
     return pointwise(function, x, rule=float_type)
 
 
-def _times(x: Expr, factor: float) -> Expr:
-    return x if factor == 1 else x * factor
-
-
 def _between(x: Expr, least: Scalar, most: Scalar) -> Expr:
-    return apply("minimum", apply("maximum", x, least), most)
+    return apply("minimum", apply("maximum", x, as_expr(least, x.dtype)), as_expr(most, x.dtype))
 
 
 @operator("aten.relu")
@@ -38,12 +34,15 @@ def hardtanh(x: Tensor, min_val: Scalar, max_val: Scalar) -> Tensor:
 
 @operator("aten.threshold")
 def threshold(x: Tensor, threshold: Scalar, value: Scalar) -> Tensor:
-    return pointwise(lambda v: where(v <= threshold, value, v), x, rule=number_type)
+    def replaced(v: Expr) -> Expr:
+        return where(v <= as_expr(threshold, v.dtype), as_expr(value, v.dtype), v)
+
+    return pointwise(replaced, x, rule=number_type)
 
 
 @operator("aten.leaky_relu")
 def leaky_relu(x: Tensor, negative_slope: Scalar) -> Tensor:
-    return _activate(x, lambda v: where(v > 0, v, v * negative_slope))
+    return _activate(x, lambda v: where(v > 0, v, times(v, negative_slope)))
 
 
 @operator("aten.rrelu_with_noise_functional")
@@ -61,9 +60,9 @@ def prelu(x: Tensor, weight: Tensor) -> Tensor:
 
 
 @operator("aten.elu")
-def elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
+def elu(x: Tensor, alpha: Scalar, scale: float, input_scale: float) -> Tensor:
     return _activate(
-        x, lambda v: where(v > 0, _times(v, scale), _times(expm1(_times(v, input_scale)), alpha * scale))
+        x, lambda v: where(v > 0, times(v, scale), times(expm1(times(v, input_scale)), alpha * scale))
     )
 
 
@@ -110,7 +109,7 @@ def hardswish(x: Tensor) -> Tensor:
 @operator("aten.softplus")
 def softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
     return _activate(
-        x, lambda v: where(_times(v, beta) > threshold, v, _times(log1p(exp(_times(v, beta))), 1 / beta))
+        x, lambda v: where(times(v, beta) > threshold, v, times(log1p(exp(times(v, beta))), 1 / beta))
     )
 
 

@@ -7,7 +7,15 @@ from functools import partial
 from typing import Literal
 
 from firebrick.graph import DType
-from firebrick.ops.promotion import bits_type, elementwise, float_type, number_type, pointwise, result_type
+from firebrick.ops.promotion import (
+    bits_type,
+    elementwise,
+    float_type,
+    number_type,
+    pointwise,
+    result_type,
+    times,
+)
 from firebrick.ops.registry import Scalar, Unsupported, Value, operator
 from firebrick.tensor import Expr, Tensor, apply, as_expr, constant, lookup, require, where
 
@@ -20,14 +28,12 @@ def _overloads(*names: str) -> list[str]:
 
 @operator(*_overloads("add"))
 def add(x: Value, other: Value, alpha: Scalar = 1) -> Tensor:
-    if alpha == 1:
-        return pointwise(Expr.__add__, x, other)
-    return pointwise(lambda a, b: a + b * alpha, x, other)
+    return pointwise(lambda a, b: a + times(b, alpha), x, other)
 
 
 @operator(*_overloads("sub"))
 def sub(x: Value, other: Value, alpha: Scalar = 1) -> Tensor:
-    return pointwise(lambda a, b: a - (b if alpha == 1 else b * alpha), x, other, rule=number_type)
+    return pointwise(lambda a, b: a - times(b, alpha), x, other, rule=number_type)
 
 
 @operator(*_overloads("rsub"))
@@ -192,12 +198,12 @@ for _side in ("left", "right"):
 
 @operator("aten.addcmul")
 def addcmul(x: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar) -> Tensor:
-    return pointwise(lambda a, b, c: a + (b if value == 1 else b * value) * c, x, tensor1, tensor2)
+    return pointwise(lambda a, b, c: a + times(b, value) * c, x, tensor1, tensor2)
 
 
 @operator("aten.addcdiv")
 def addcdiv(x: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar) -> Tensor:
-    return pointwise(lambda a, b, c: a + b * value / c, x, tensor1, tensor2, rule=float_type)
+    return pointwise(lambda a, b, c: a + times(b, value) / c, x, tensor1, tensor2, rule=float_type)
 
 
 @operator("aten.lerp.Scalar", "aten.lerp.Tensor")

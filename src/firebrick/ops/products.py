@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from firebrick.graph import DType, Shape, Size, reals, sizes
-from firebrick.ops.promotion import cast, number_type, widened
+from firebrick.ops.promotion import cast, number_type, times, widened
 from firebrick.ops.reductions import total
 from firebrick.ops.registry import Scalar, Unsupported, operator
 from firebrick.ops.shapes import broadcast, broadcast_shape, conform, replaced, require_rank
@@ -47,10 +47,10 @@ def _biased(x: Tensor, bias: Tensor | None, dtype: DType, alpha: Scalar = 1, bet
         return cast(x, dtype)
 
     def element(at: Shape) -> Expr:
-        result = x[at] if alpha == 1 else x[at] * alpha
+        result = times(x[at], alpha)
         if bias is not None and beta != 0:
             offset = broadcast(bias, x.shape)(at).to(x.dtype)
-            result = result + (offset if beta == 1 else offset * beta)
+            result = result + times(offset, beta)
         return result.to(dtype)
 
     return compute(x.shape, element)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from firebrick.graph import DType, Shape, Sym
-from firebrick.ops.registry import Unsupported, Value
+from firebrick.ops.registry import Scalar, Unsupported, Value
 from firebrick.ops.shapes import broadcast, broadcast_shape
 from firebrick.tensor import Expr, Tensor, as_expr, compute
 
@@ -70,6 +70,11 @@ def bits_type(*values: Value) -> DType:
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype is dtype else compute(x.shape, lambda at: x[at].to(dtype))
+
+
+def times(x: Expr, factor: Scalar) -> Expr:
+    """A number never widens an element, even if it comes from data."""
+    return x if factor == 1 else x * as_expr(factor, x.dtype)
 
 
 def widened(x: Tensor) -> Tensor:
