@@ -16,7 +16,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.functions import CeilToInt, FloorDiv, IntTrueDiv
 
-from firebrick.capture import recurrent
+from firebrick.capture import composites, fused, stand_ins
 from firebrick.capture.symbols import Inexpressible, size_of
 from firebrick.graph import Size, sizes
 
@@ -75,7 +75,7 @@ def _masked_select(function: Any, input: torch.Tensor, mask: torch.Tensor) -> An
 
 
 def _by_reference(reference: Callable[..., Any]) -> Callable[..., Any]:
-    """For an operator whose own code freezes its sizes. Torch's Python version of it does not."""
+    """For an operator whose own code freezes its sizes. A Python version of it does not."""
 
     def prepared(function: Any, *args: Any, **named: Any) -> Any:
         found = (list(x.shape) if isinstance(x, torch.Tensor) else x for x in tree_leaves((args, named)))
@@ -92,17 +92,29 @@ def _assign_data(_setter: Any, tensor: torch.Tensor, data: torch.Tensor) -> None
 def _spellings(name: str) -> list[Any]:
     packet = getattr(torch.ops.aten, name)
     functions = [getattr(owner, name) for owner in (torch, torch.Tensor) if hasattr(owner, name)]
-    return [*functions, *(getattr(packet, overload) for overload in packet.overloads())]
+    overloads = [getattr(packet, overload) for overload in packet.overloads() if overload != "out"]
+    return [*functions, packet, *overloads]
+
+
+def _replaced(name: str, replacement: Callable[..., Any]) -> dict[Any, Callable[..., Any]]:
+    return dict.fromkeys(_spellings(name), lambda _function, *args, **named: replacement(*args, **named))
 
 
 # Each is given the function that the model calls, and then its arguments.
 PREPARATIONS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([*_spellings("squeeze"), *_spellings("squeeze_")], _squeeze),
     **dict.fromkeys(_spellings("masked_select"), _masked_select),
-    **dict.fromkeys(recurrent.STAND_INS, recurrent.whole),
+    **stand_ins.CALLERS,
+    **_replaced("_native_multi_head_attention", fused.multi_head_attention),
+    **_replaced("_transformer_encoder_layer_fwd", fused.encoder_layer),
     torch.linspace: _by_reference(torch._refs.linspace),
     torch.logspace: _by_reference(torch._refs.logspace),
     torch.istft: _by_reference(torch._refs.istft),
+    **dict.fromkeys([torch.kron, torch.Tensor.kron], _by_reference(composites.kron)),
+    **dict.fromkeys(
+        [torch.take_along_dim, torch.Tensor.take_along_dim], _by_reference(composites.take_along_dim)
+    ),
+    torch.gradient: _by_reference(composites.gradient),
     torch._is_all_true: lambda _check, tensor: tensor.all(),  # as torch.distributions validates arguments
     # A trace loses sight of a tensor at `.data`.
     vars(torch._C.TensorBase)["data"].__get__: lambda _getter, tensor: tensor.detach(),

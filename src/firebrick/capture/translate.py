@@ -13,7 +13,7 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves, tree_map
 
-from firebrick.capture import places, recurrent
+from firebrick.capture import places, stand_ins
 from firebrick.capture.symbols import Inexpressible, number_of, size_of
 from firebrick.capture.tensors import dtype_of
 from firebrick.errors import CompileError
@@ -91,7 +91,7 @@ class Translator:
 
     def operation(self, target: Any, args: Any, kwargs: Any) -> tuple[str, dict[str, Argument]]:
         if isinstance(target, torch._ops.OpOverload):
-            overload = recurrent.ORIGINALS.get(target, target)
+            overload = stand_ins.ORIGINALS.get(target, target)
             return str(overload), dict(_named(overload._schema, args, kwargs))
         if target is torch.ops.higher_order.cond:
             condition, then, otherwise, operands = args
