@@ -58,6 +58,14 @@ def test_sizes_and_numbers_vary_within_a_build(dynamic, builds):
     assert len(builds) <= 4
 
 
+def test_the_float_settings_of_layers_may_be_dynamic(builds):
+    module = nn.Sequential(nn.LayerNorm(4), nn.LeakyReLU(), nn.BatchNorm1d(4), nn.Dropout(0.1)).eval()
+    compiled, x = torch.compile(module, backend="firebrick", dynamic=True), torch.randn(3, 4)
+    for module[0].eps, module[1].negative_slope in ((1e-5, 0.1), (1e-5, 0.3), (0.5, 0.3)):
+        assert_close(compiled(x), module(x))
+    assert not any(build.fallbacks for build in builds)
+
+
 def test_batch_norm_updates_its_module(builds):
     module = nn.Sequential(nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3))
     eager, compiled = copy.deepcopy(module), torch.compile(module, backend="firebrick")
@@ -75,3 +83,14 @@ def test_control_workloads_match(name, builds):
         assert_close(torch.compile(workload.module, backend="firebrick")(*workload.timed), expected)
         assert_close(firebrick.compile(workload.module)(*workload.timed), expected)
     assert len(builds) >= 2
+    assert not any(build.fallbacks for build in builds)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_fast_path_of_an_encoder_runs_natively(dynamic, builds):
+    module = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    compiled = torch.compile(module, backend="firebrick", dynamic=dynamic)
+    x, padding = torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]])
+    with torch.inference_mode():
+        assert_close(compiled(x, src_key_padding_mask=padding), module(x, src_key_padding_mask=padding))
+    assert [list(build.fallbacks) for build in builds] == [[]]

@@ -22,6 +22,7 @@ def backend(
 ) -> Callable[..., Any]:
     """`options` may hold those of `firebrick.compile`. The others, and `mode`, are Inductor's, and unused."""
     ours = Options(**{name: value for name, value in (options or {}).items() if name in _OPTIONS})
+    _fold_settled_numbers(graph)
     sources = _sources(graph)
     compiled: Callable[..., Any] = defer(_Graph(graph, sources), ours)
     held = (*graph.parameters(), *graph.buffers())
@@ -33,6 +34,21 @@ def backend(
         return compiled(*[_as_size(args[n]) if is_integer else args[n] for n, is_integer in passed], *held)
 
     return run
+
+
+def _fold_settled_numbers(graph: torch.fx.GraphModule) -> None:
+    """Dynamo passes a float in a tensor, even where an operator made it guard the value, as of an `eps`."""
+    numbers = {node: node.meta.get("example_value") for node in graph.graph.nodes}
+    settled = {
+        node: float(number.node.expr)
+        for node, number in numbers.items()
+        if isinstance(number, torch.SymFloat) and number.node.expr.is_number
+    }
+    for node in numbers:
+        node.args, node.kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda n: settled.get(n, n))
+    for node in settled:
+        graph.graph.erase_node(node)
+    graph.recompile()
 
 
 def _as_size(integer: int) -> torch.Tensor | int:
