@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import pytest
@@ -93,14 +92,8 @@ def test_an_unbounded_program_needs_a_range():
 
 
 def test_sources_that_cannot_be_compiled_are_named(tmp_path):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        script = torch.jit.script(nn.ReLU())
-        script.save(tmp_path / "model.ts")
     (tmp_path / "junk.pt2").write_text("junk")
     for source, message in [
-        (script, "TorchScript"),
-        (tmp_path / "model.ts", "TorchScript"),
         (tmp_path / "missing.pt2", "cannot be read"),
         (tmp_path / "junk.pt2", "torch.export.save"),
         (nn.ReLU, "instance of a module"),

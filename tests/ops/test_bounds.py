@@ -44,6 +44,8 @@ class Arguments:
         if origin is not None:
             count = 1 + (name == "params") if self.tame else rng.choice([0, 1, 1, 1, 2, 2, 3, 4])
             return tuple(self.draw(members[0], name) for _ in range(count))
+        if name == "rois":
+            return Tensor((rng.choice(self.sizes), 5), self.dtype, forms.Given())
         if hint is Tensor:
             rank = RANKS.get(name, self.rank) if self.tame or rng.random() < 0.6 else rng.randrange(4)
             usual = DType.int64 if name in ("index", "indices", "offsets") else self.dtype

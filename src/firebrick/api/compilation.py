@@ -64,14 +64,14 @@ def compile(
     threads: int | None = None,
     progress: Progress = lambda stage: None,
 ) -> Any:
-    """Compile a module, a function, an `ExportedProgram` or the path of a `.pt2` file.
+    """Compile a module, a function, an `ExportedProgram`, TorchScript, or the file of one of those two.
 
     `examples` is one call's arguments as a tuple, or a list of such tuples: a size that differs between them
     is dynamic over the span. An `Input` may stand in place of any tensor. `kwargs` holds the keyword
     arguments of every call, or is a list with those of each. `progress` is told each stage as it starts.
     With no examples this is a decorator, and a function or module is compiled at its first call.
 
-    Loading a `.pt2` file can run code from it, so pass only files that you trust.
+    Loading a file can run code from it, so pass only files that you trust.
     """
     require_torch()
     if precision not in ("float32", "half"):

@@ -19,6 +19,7 @@ Line = tuple[str, int]  # a file, and a number in it
 _PACKAGES = (*torch.__path__, *sympy.__path__, os.path.dirname(os.path.dirname(__file__)))
 _LIBRARIES = (*(package + os.sep for package in _PACKAGES), "<eval", "<string>", "<frozen")
 _CALLER = os.path.join(os.path.dirname(__file__), "calls.py")  # where the model is called from
+_INTERPRETER = os.path.join(os.path.dirname(__file__), "script", "interpreter.py")
 _STANDARD = sysconfig.get_path("stdlib")
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
@@ -36,7 +37,7 @@ def running(frame: FrameType | None) -> Line | None:
     while frame and (file := frame.f_code.co_filename) != _CALLER:
         if _is_users(file):
             return file, frame.f_lineno
-        if file.startswith("<eval") and (line := _of_generated(frame)):
+        if line := _of_generated(frame) if file.startswith("<eval") else _of_script(frame):
             return line
         frame = frame.f_back
     return None
@@ -51,13 +52,19 @@ def _of_generated(frame: FrameType) -> Line | None:
     return next((in_trace(node.stack_trace or "") for node in module.graph.nodes if node.name == name), None)
 
 
+def _of_script(frame: FrameType) -> Line | None:
+    """TorchScript's steps remember their lines too."""
+    step = frame.f_locals.get("step") if frame.f_code.co_filename == _INTERPRETER else None
+    return step.line if step else None
+
+
 def in_trace(stack_trace: str) -> Line | None:
     return _innermost((file, int(line)) for file, line in _FRAME.findall(stack_trace))
 
 
 def of_error(error: BaseException) -> Line | None:
     frames = traceback.walk_tb(error.__traceback__)
-    return _innermost((frame.f_code.co_filename, line) for frame, line in frames)
+    return _innermost(_of_script(frame) or (frame.f_code.co_filename, line) for frame, line in frames)
 
 
 def of_guard(guard: Any) -> Line | None:

@@ -63,7 +63,7 @@ class _Copier:
         if isinstance(value, FunctionType) and not str(value.__module__).startswith("torch."):
             return self.function(value, path)
         if isinstance(value, torch.jit.ScriptModule):
-            raise CompileError(f"`{path}` is TorchScript, which is not supported. Use the Python module.")
+            raise CompileError(f"`{path}` is TorchScript inside Python. Trace or script the whole model.")
         if isinstance(value, torch.nn.Module) or _holds_tensors(value):
             base: Any = SimpleNamespace if isinstance(value, SimpleNamespace) else object
             made = self.copies[id(value)] = base.__new__(type(value))

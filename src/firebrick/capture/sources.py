@@ -1,9 +1,8 @@
-"""What `compile` is given, as something to call: a module, a function, an exported program or its file."""
+"""What `compile` is given, as something to call: a module, a function, a program or its file."""
 
 from __future__ import annotations
 
 import os
-import zipfile
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +11,10 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from firebrick.capture import script
 from firebrick.capture.calls import Call
 from firebrick.capture.tensors import resized
 from firebrick.errors import CompileError
-
-_TORCHSCRIPT = "TorchScript is not supported. Compile the Python module, or a file from torch.export.save."
 
 
 def opened(source: Any) -> Any:
@@ -24,9 +22,8 @@ def opened(source: Any) -> Any:
     if not isinstance(source, str | os.PathLike):
         return source
     try:
-        with zipfile.ZipFile(source) as archive:
-            if any(name.endswith("/constants.pkl") for name in archive.namelist()):
-                raise CompileError(f"{os.fspath(source)}: {_TORCHSCRIPT}")
+        if script.is_script_file(source):
+            return script.load(source)
         with open(source, "rb") as file:
             return torch.export.load(file)
     except CompileError:
@@ -38,13 +35,13 @@ def opened(source: Any) -> Any:
     except Exception as error:
         raise CompileError(
             f"{os.fspath(source)} is not a program that torch {torch.__version__} can load ({error}). "
-            "Write it with torch.export.save."
+            "Write it with torch.export.save or torch.jit.save."
         ) from error
 
 
 def callable_of(source: Any) -> Callable[..., Any]:
-    if isinstance(source, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-        raise CompileError(_TORCHSCRIPT)
+    if isinstance(source, script.Script):
+        return script.interpreted(source)
     if isinstance(source, ExportedProgram):
         return source.module()
     if isinstance(source, torch._dynamo.OptimizedModule):
@@ -52,19 +49,20 @@ def callable_of(source: Any) -> Callable[..., Any]:
     if isinstance(source, type) or not callable(source):
         raise CompileError(
             f"Cannot compile a {type(source).__name__}. Pass an instance of a module, a function, an "
-            "ExportedProgram, or the path of a .pt2 file."
+            "ExportedProgram, or the path of a .pt2 or TorchScript file."
         )
     model: Callable[..., Any] = source
     return model
 
 
 def is_exported(source: Any) -> bool:
-    return isinstance(source, ExportedProgram)
+    """Whether it is a program that has left Python."""
+    return isinstance(source, ExportedProgram | script.Script)
 
 
-def own_calls(source: ExportedProgram) -> list[Call]:
+def own_calls(source: Any) -> list[Call]:
     """The calls that span the program's ranges."""
-    if source.example_inputs is None:
+    if isinstance(source, script.Script) or source.example_inputs is None:
         raise CompileError("The program holds no example call. Give one, or an `Input` for each tensor.")
     nodes = {node.name: node for node in source.graph.find_nodes(op="placeholder")}
     leaves, nesting = pytree.tree_flatten(source.example_inputs)

@@ -32,7 +32,7 @@ def compile(
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="package.module:factory, or a .pt2 file that you trust: loading it can run code.",
+            help="package.module:factory, or a .pt2 or TorchScript file that you trust: it can run code.",
             show_default=False,
         ),
     ],

@@ -6,6 +6,7 @@ from firebrick.ops import (  # noqa: F401
     bags,
     convolution,
     creation,
+    detection,
     distances,
     grids,
     indexing,

@@ -1,0 +1,149 @@
+"""Runs a program, on real tensors or under a trace."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.utils._pytree import tree_map_only
+
+from firebrick.capture import places
+from firebrick.capture.script import control, language, operators
+from firebrick.capture.script.integers import Integers
+from firebrick.capture.script.language import ScriptError
+from firebrick.capture.script.program import Block, Step
+from firebrick.capture.script.reader import read
+from firebrick.errors import CompileError
+
+
+def interpreted(script: Any) -> Callable[..., Any]:
+    """A function that does what the script does, and closes over its tensors."""
+    program, held = read(script)
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        bound = program.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        interpreter = _Interpreter()
+        for name, values in program.integers.items():
+            interpreter.integers.note(held[name], values)
+        return interpreter.run(program.body, list(bound.arguments.values()), held)[0]
+
+    forward.__signature__ = program.signature  # type: ignore[attr-defined]
+    return forward
+
+
+class _Interpreter:
+    def __init__(self) -> None:
+        self.integers = Integers()
+        self.tracing = torch.compiler.is_compiling()
+        self.literals: set[str] = set()  # the names of constants, and of lists of them
+
+    def run(self, block: Block, arguments: Sequence[Any], outer: Any) -> list[Any]:
+        values = ChainMap(dict(zip(block.parameters, arguments, strict=True)), outer)
+        for step in block.steps:
+            values.update(zip(step.outputs, self.perform(step, values)))
+        return [values[name] for name in block.results]
+
+    def perform(self, step: Step, values: Any) -> Sequence[Any]:
+        inputs = [values[name] for name in step.inputs]
+        if step.kind == "prim::If":
+            return self.branch(inputs[0], step.blocks, values)
+        if step.kind == "prim::Loop":
+            return self.loop(inputs[0], inputs[1], inputs[2:], step.blocks[0], values)
+        try:
+            result = self.evaluate(step, inputs)
+        except (RuntimeError, IndexError) as error:
+            if self.tracing:
+                raise
+            raise ScriptError(self.explain(step, inputs, error)) from error
+        if step.kind.endswith("Unpack") and len(result) != len(step.outputs):
+            raise ScriptError(
+                f"there are {len(result)} values to unpack, but their count is fixed at {len(step.outputs)}"
+            )
+        return result if len(step.outputs) > 1 or step.kind.endswith("Unpack") else [result]
+
+    def evaluate(self, step: Step, inputs: list[Any]) -> Any:
+        library, name = step.kind.split("::")
+        if name == "Constant" or (name == "ListConstruct" and self.literals.issuperset(step.inputs)):
+            self.literals.update(step.outputs)
+        if library in ("aten", "prim"):
+            if name in language.GENERAL:
+                return language.GENERAL[name](*inputs)
+            if name in language.CONVERSIONS:
+                return language.CONVERSIONS[name](self.number(inputs[0]))
+            if name in language.PLAIN and not any(map(torch.is_tensor, inputs)):
+                return language.PLAIN[name](*inputs)
+        match name if library == "prim" else None:
+            case "Constant":
+                return step.detail
+            case "GetAttr":
+                return inputs[0][step.detail]
+            case "SetAttr":
+                return inputs[0].update({step.detail: inputs[1]})
+            case "isinstance":
+                return any(language.is_instance(inputs[0], kind) for kind in step.detail)
+            case "NumToTensor":
+                tensor = control.packed(inputs[0])
+                self.integers.note(tensor, inputs[0])
+                return tensor
+        if step.schema is None:
+            raise CompileError(
+                f"TorchScript's `{step.kind}`{places.at(step.line)} is not supported. Write that step with "
+                "tensor operators, or compile the Python module."
+            )
+        arguments = operators.prepared(step.schema, inputs)
+        if library != "aten" or not self.tracing:
+            return operators.call(step.schema, arguments)
+        return self.integers.follow(name, arguments, lambda: operators.call(step.schema, arguments))
+
+    def number(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        # Outside a trace the tensor itself is read, so that the check covers what `Integers` works out.
+        return self.integers.number(value) if self.tracing else value.item()
+
+    def branch(self, condition: Any, blocks: Sequence[Block], values: Any) -> list[Any]:
+        then, otherwise = blocks
+        if not _from_data(condition):
+            return self.run(then if condition else otherwise, (), values)
+        if then.raises or otherwise.raises:
+            torch._check(torch.sym_not(condition) if then.raises else condition)
+            return self.run(otherwise if then.raises else then, (), values)
+        if not control.is_plain(blocks, values, ()):
+            raise NotImplementedError("a branch that data decides cannot change a list or an attribute")
+        return control.branch(self.run, condition, blocks, values)
+
+    def loop(self, count: Any, proceed: Any, carried: list[Any], body: Block, values: Any) -> list[Any]:
+        """A loop is unrolled for as long as its course is known."""
+        index = 0
+        while True:
+            symbolic = isinstance(count, torch.SymInt) or _from_data(proceed)
+            if symbolic and control.is_plain([body], values, carried):
+                return control.loop(self.run, [index, count, proceed], carried, body, values)
+            if not (index < count and proceed):
+                return carried
+            proceed, *carried = self.run(body, [index, *carried], values)
+            index += 1
+
+    def explain(self, step: Step, inputs: list[Any], error: Exception) -> str:
+        """A trace holds as constants the sizes that passed through Python. Those are the likely cause."""
+        shapes = tree_map_only(torch.Tensor, lambda x: tuple(x.shape), inputs)
+        given = [f"{shape}" for x, shape in zip(inputs, shapes) if isinstance(x, torch.Tensor)]
+        constants = [
+            f"{a.name}={value}"
+            for a, name, value in zip(step.schema.arguments if step.schema else (), step.inputs, inputs)
+            if name in self.literals and isinstance(value, int | list) and a.name not in ("dim", "alpha")
+        ]
+        frozen = f", with the constants {', '.join(constants)}" if constants else ""
+        return (
+            f"`{step.kind}` fails on shapes {', '.join(given)}{frozen}: {error}\n"
+            "A trace freezes any size that passes through Python, as with `int` or `len`. "
+            "If this one should vary, trace the model without that, or script it."
+        )
+
+
+def _from_data(value: Any) -> bool:
+    return isinstance(value, torch.SymBool) and bool(free_unbacked_symbols(value.node.expr))

@@ -1,0 +1,119 @@
+"""Reads a traced or scripted module into a program, and the attributes that the program uses."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map
+
+from firebrick.capture.places import Line
+from firebrick.capture.script.program import Block, Step
+from firebrick.errors import CompileError
+
+Script = torch.jit.ScriptModule | torch.jit.ScriptFunction  # type: ignore[type-arg]
+
+# Scripted code gives its place as Python does, and traced code as `model.py(12): forward`.
+_PLACE = re.compile(r'File "([^"]+)", line (\d+)|^(\S.*?)\((\d+)\): ', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Program:
+    body: Block
+    signature: inspect.Signature
+    integers: dict[str, Any]  # the values of the small integer constants, which may be sizes
+
+
+def read(script: Any) -> tuple[Program, dict[str, Any]]:
+    """The program, and the values that it starts with: its tensor constants, and `self` as nested dicts."""
+    is_module = isinstance(script, torch.jit.ScriptModule)
+    if is_module and not script._c._has_method("forward"):
+        raise CompileError("The TorchScript module has no `forward`. Script or trace one that calls it.")
+    if is_module and (script._forward_hooks or script._forward_pre_hooks):
+        raise CompileError("The TorchScript module has forward hooks. Move their work into `forward`.")
+    function = script._c._get_method("forward") if is_module else script
+    graph, reader = function.inlined_graph, _Reader()
+    if is_module:
+        this = next(graph.inputs()).debugName()
+        reader.modules[this] = script._c, reader.held.setdefault(this, {})
+    body = reader.block(graph)
+    parameters = [
+        inspect.Parameter(
+            a.name,
+            inspect.Parameter.KEYWORD_ONLY if a.kwarg_only else inspect.Parameter.POSITIONAL_OR_KEYWORD,
+            default=a.default_value if a.has_default_value() else inspect.Parameter.empty,
+        )
+        for a in function.schema.arguments[is_module:]
+    ]
+    integers = {
+        name: value.tolist()
+        for name, value in reader.held.items()
+        if isinstance(value, torch.Tensor) and value.dtype == torch.int64 and value.numel() <= 8
+    }
+    body = Block(body.parameters[is_module:], body.steps, body.results)
+    return Program(body, inspect.Signature(parameters), integers), reader.held
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.held: dict[str, Any] = {}
+        self.modules: dict[str, tuple[Any, dict[str, Any]]] = {}  # each with the dict that stands for it
+
+    def block(self, block: Any) -> Block:
+        steps = (self.step(node) for node in block.nodes())
+        return Block(_names(block.inputs()), tuple(filter(None, steps)), _names(block.outputs()))
+
+    def step(self, node: Any) -> Step | None:
+        kind, inputs, outputs, detail = node.kind(), _names(node.inputs()), _names(node.outputs()), None
+        if kind == "prim::Constant":
+            is_function = node.output().type().kind() == "FunctionType"
+            detail = None if is_function else _on_host(node.output().toIValue())
+            if isinstance(detail, torch.Tensor | list | dict | tuple):
+                self.held[outputs[0]] = detail
+                return None
+        elif kind in ("prim::GetAttr", "prim::SetAttr"):
+            detail = node.s("name")
+            self.attribute(inputs[0], detail, outputs)
+        elif kind == "prim::isinstance":
+            detail = node.tys("types")
+        text = node.schema()
+        schema = None if text == "(no schema)" else torch._C.parse_schema(text)
+        blocks = tuple(map(self.block, node.blocks()))
+        return Step(kind, inputs, outputs, blocks, schema, detail, _line(node))
+
+    def attribute(self, owner: str, name: str, outputs: tuple[str, ...]) -> None:
+        if owner not in self.modules:
+            return
+        module, attributes = self.modules[owner]
+        value = module.getattr(name)
+        if isinstance(value, torch._C.ScriptModule):
+            self.modules.update(dict.fromkeys(outputs, (value, attributes.setdefault(name, {}))))
+        elif isinstance(value, torch._C.ScriptObject):
+            raise CompileError(
+                f"`{name}` is a custom class, as in a quantised layer, which is not supported. "
+                "Compile the model in floating point, with tensors as its attributes."
+            )
+        else:
+            attributes[name] = _on_host(value)
+
+
+def _names(values: Any) -> tuple[str, ...]:
+    return tuple(value.debugName() for value in values)
+
+
+def _on_host(value: Any) -> Any:
+    def moved(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            return leaf.cpu()
+        return torch.device("cpu") if isinstance(leaf, torch.device) else leaf
+
+    return tree_map(moved, value)
+
+
+def _line(node: Any) -> Line | None:
+    """The innermost line that is not torch's own."""
+    found = ((a or c, int(b or d)) for a, b, c, d in _PLACE.findall(node.sourceRange()))
+    return next((line for line in found if not re.search(r"[/\\]torch[/\\]", line[0])), None)

@@ -1,0 +1,183 @@
+import zipfile
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision
+from torch import Tensor, nn
+
+import firebrick
+from firebrick import CompileError, Input
+
+pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
+
+
+class Upsampler(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convolutions = nn.ModuleList([nn.Conv1d(3, 3, 3, padding=1), nn.ConvTranspose1d(3, 2, 4, 4)])
+
+    def forward(self, frames: Tensor, pitch: Tensor, gain: float = 2.0):
+        for convolution in self.convolutions:
+            frames = convolution(F.leaky_relu(frames, 0.1))
+        source = F.interpolate(pitch[:, None], scale_factor=4.0, mode="linear", align_corners=True)
+        return frames + gain * source
+
+
+def upsampler_call(length):
+    return torch.randn(1, 3, length), torch.rand(1, length)
+
+
+@pytest.mark.parametrize("form", ["traced", "scripted", "frozen"])
+def test_a_module_serves_its_whole_range(form, assert_same):
+    module = Upsampler().eval()
+    script = torch.jit.trace(module, upsampler_call(7)) if form == "traced" else torch.jit.script(module)
+    script = torch.jit.freeze(script) if form == "frozen" else script
+    ranges = (
+        Input(min_shape=(1, 3, 1), opt_shape=(1, 3, 8), max_shape=(1, 3, 40)),
+        Input(min_shape=(1, 1), opt_shape=(1, 8), max_shape=(1, 40)),
+    )
+    model = firebrick.compile(script, ranges)
+    assert not model.fallbacks
+    for call in map(upsampler_call, range(1, 41)):
+        assert_same(model(*call), module(*call).detach())
+
+
+def test_sizes_in_tensors_stay_sizes(check):
+    def pad(x):
+        size = torch.stack([torch.as_tensor(x.shape[0]), torch.as_tensor(x.shape[1])])
+        padded = torch.stack([size]).max(0).values
+        padded += 7
+        padded = padded // 8 * 8
+        return F.pad(x, [0, padded[1] - size[1], 0, padded[0] - size[0]]), size
+
+    model = check(torch.jit.trace(pad, torch.randn(5, 9)), shapes=[(2, 3), (20, 30)], probes=[(8, 17)])
+    assert not any("scalar_dense" in n.op or "item" in n.op for n in model.graph.variants[0].body.nodes)
+
+
+def test_a_size_that_is_changed_through_a_view_is_read_again(check):
+    def grow(x):
+        size = torch.stack([torch.as_tensor(x.shape[0])] * 2)
+        size[0] += 2
+        return x.new_ones(size[0])
+
+    check(torch.jit.trace(grow, torch.randn(5)), shapes=[(2,), (9,)], probes=[(4,)])
+
+
+def test_a_file_traced_on_a_gpu_compiles_without_one(tmp_path, assert_same):
+    def shift(x):
+        return x.to("cpu", torch.float64) + torch.arange(x.shape[0], device="cpu")
+
+    torch.jit.trace(shift, torch.randn(4)).save(str(tmp_path / "host.ts"))
+    with zipfile.ZipFile(tmp_path / "host.ts") as host, zipfile.ZipFile(tmp_path / "gpu.ts", "w") as gpu:
+        for name in host.namelist():
+            gpu.writestr(name, host.read(name).replace(b'device("cpu")', b'device("cuda:0")'))
+        assert any(b"cuda:0" in gpu.read(name) for name in gpu.namelist())
+    model = firebrick.compile(tmp_path / "gpu.ts", Input(min_shape=(1,), max_shape=(9,)))
+    x = torch.randn(6)
+    assert_same(model(x), shift(x))
+
+
+def test_lists_tuples_and_branches_on_sizes(check):
+    def pieces(x: Tensor, extra: Tensor | None = None):
+        parts = [x * i for i in range(1, 4)]
+        if x.size(0) > 4:
+            parts.append(x[:2])
+        if extra is not None:
+            parts = [extra]
+        return torch.cat(parts), {"last": parts[-1], "sum": x.sum()}
+
+    check(torch.jit.script(pieces), shapes=[(2,), (9,)], probes=[(4,), (5,)])
+
+
+def test_a_branch_and_a_loop_that_data_decides(check):
+    def shrink(x: Tensor):
+        turns = 0
+        while bool(x.abs().max() > 1):
+            x = x / 2
+            turns += 1
+        return x + turns if bool(x.sum() > 0) else x - 1
+
+    calls = [(torch.tensor([value, 0.25]),) for value in (9.0, -20.0, 0.5)]
+    check(torch.jit.script(shrink), examples=calls[0], probes=calls[1:])
+
+
+def test_a_raise_that_data_decides_fails_the_call(check):
+    def root(x: Tensor):
+        assert bool((x >= 0).all())
+        return x.sqrt()
+
+    model = check(torch.jit.script(root), examples=(torch.rand(4),))
+    with pytest.raises(firebrick.InputError):
+        model(-torch.ones(4))
+
+
+def test_attributes_that_change_are_state(assert_same):
+    class Total(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(3))
+
+        def forward(self, x):
+            self.total = self.total + x
+            return self.total
+
+    model = firebrick.compile(torch.jit.script(Total().eval()), torch.ones(3))
+    assert_same([model(torch.ones(3)) for _ in range(2)], [torch.ones(3), torch.full((3,), 2.0)])
+
+
+def test_a_scripted_module_in_training_mode_is_refused():
+    with pytest.raises(CompileError, match="training mode"):
+        firebrick.compile(torch.jit.script(nn.Dropout()), torch.randn(50))
+
+
+def suppress(boxes: Tensor, scores: Tensor):
+    if boxes.numel() == 0:
+        return torch.empty((0,), dtype=torch.int64, device=boxes.device)
+    return torch.ops.torchvision.nms(boxes + boxes.max(), scores, 0.5)
+
+
+def peaks(maps: Tensor, boxes: Tensor):
+    result = maps.new_zeros(boxes.shape[0], maps.shape[1], 2)
+    sides = (boxes[:, 2:] - boxes[:, :2]).clamp(min=1).ceil()
+    for i in range(maps.shape[0]):
+        size = (int(sides[i, 1]), int(sides[i, 0]))
+        resized = F.interpolate(maps[[i]], size=size, mode="bicubic").squeeze(0)
+        result[i, :, 0] = resized.view(maps.shape[1], -1).max(1)[0]
+        result[i, :, 1] = resized.shape[2]
+    return result
+
+
+def test_a_traced_detector_with_scripted_parts(check):
+    scripted_suppress, scripted_peaks = torch.jit.script(suppress), torch.jit.script(peaks)
+
+    def detect(image, boxes, scores):
+        boxes, scores = boxes[scores > 0.5], scores[scores > 0.5]
+        boxes = boxes[scripted_suppress(boxes, scores)[:5]]
+        maps = torchvision.ops.roi_align(image, F.pad(boxes, (1, 0)), 3, aligned=True)
+        return boxes, scripted_peaks(maps, boxes)
+
+    def call(best):
+        corners = torch.rand(20, 2) * 8
+        boxes = torch.cat([corners, corners + 1 + torch.rand(20, 2) * 6], 1)
+        return torch.randn(1, 2, 16, 16), boxes, torch.rand(20) * best
+
+    check(torch.jit.trace(detect, call(1)), examples=call(1), probes=[call(0.6), call(0.1)])
+
+
+def test_a_frozen_size_is_named_with_its_line():
+    def rows(x):
+        return x.view(int(x.shape[0]), 2, 2)
+
+    line = rows.__code__.co_firstlineno + 1
+    with pytest.raises(CompileError, match=rf"(?s)test_script.py:{line}.*size=\[5, 2, 2\].*freezes"):
+        firebrick.compile(torch.jit.trace(rows, torch.randn(5, 4)), Input(min_shape=(1, 4), max_shape=(8, 4)))
+
+
+def test_an_unknown_operator_is_named_with_its_import(tmp_path):
+    torch.jit.trace(lambda x: x.sin(), torch.randn(4)).save(str(tmp_path / "known.ts"))
+    with zipfile.ZipFile(tmp_path / "known.ts") as known, zipfile.ZipFile(tmp_path / "odd.ts", "w") as odd:
+        for name in known.namelist():
+            odd.writestr(name, known.read(name).replace(b"torch.sin(", b"ops.warping.bend("))
+    with pytest.raises(CompileError, match=r"`warping::bend`.*`import warping`"):
+        firebrick.compile(tmp_path / "odd.ts", Input((4,)))
