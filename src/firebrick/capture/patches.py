@@ -13,12 +13,20 @@ import torch
 from torch._library.fake_impl import FakeImplCtx
 from torch.fx.experimental import _config as fx_config
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.functions import CeilToInt, FloorDiv, IntTrueDiv
 
 from firebrick.capture import composites, fused, stand_ins
 from firebrick.capture.symbols import Inexpressible, size_of
 from firebrick.graph import Size, sizes
+
+_DROPOUTS = (
+    *(torch.dropout, torch.alpha_dropout, torch.feature_dropout, torch.feature_alpha_dropout),
+    *(functional.dropout, functional.alpha_dropout, functional.feature_alpha_dropout),
+    *(functional.dropout1d, functional.dropout2d, functional.dropout3d),
+)
+_VIEWING = (slice, int, torch.SymInt, type(None), type(...))  # the parts of an index that gives a view
 
 
 @contextlib.contextmanager
@@ -74,6 +82,42 @@ def _masked_select(function: Any, input: torch.Tensor, mask: torch.Tensor) -> An
     return function(*torch.broadcast_tensors(input, mask))  # type: ignore[no-untyped-call]
 
 
+def _dropout(function: Any, input: torch.Tensor, *args: Any, **named: Any) -> Any:
+    """One that is off returns its input, so writes to the result reach it. Some releases trace a copy."""
+    given = dict(zip(("p", "train"), args)) | named
+    active = given.get("training", given.get("train")) and given["p"] != 0
+    return function(input, *args, **named) if active else input
+
+
+def _numbered(index: Any) -> Any:
+    """The index, with each tensor that bounds a slice read as a symbolic number."""
+    if isinstance(index, slice):
+        parts = index.start, index.stop, index.step
+        return slice(*[part.item() if isinstance(part, torch.Tensor) else part for part in parts])
+    return tuple([_numbered(each) for each in index]) if isinstance(index, tuple) else index
+
+
+def _from_data(number: Any) -> bool:
+    return isinstance(number, torch.SymInt) and bool(free_unbacked_symbols(number))
+
+
+def _set_item(function: Any, tensor: torch.Tensor, index: Any, value: Any) -> None:
+    """Some releases ask whether the shapes are equal, which a slice by data cannot answer."""
+    index = _numbered(index)
+    parts = index if isinstance(index, tuple) else (index,)
+    if (
+        isinstance(value, torch.Tensor)
+        and not torch.compiler.is_dynamo_compiling()
+        and all(type(part) in _VIEWING for part in parts)
+        and any(_from_data(end) for p in parts if isinstance(p, slice) for end in (p.start, p.stop))
+    ):
+        view = tensor[index]
+        view = view[(None,) * (value.ndim - view.ndim)]
+        view.copy_(value.expand(view.shape))
+    else:
+        function(tensor, index, value)
+
+
 def _by_reference(reference: Callable[..., Any]) -> Callable[..., Any]:
     """For an operator whose own code freezes its sizes. A Python version of it does not."""
 
@@ -104,6 +148,9 @@ def _replaced(name: str, replacement: Callable[..., Any]) -> dict[Any, Callable[
 PREPARATIONS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([*_spellings("squeeze"), *_spellings("squeeze_")], _squeeze),
     **dict.fromkeys(_spellings("masked_select"), _masked_select),
+    **dict.fromkeys(_DROPOUTS, _dropout),
+    torch.Tensor.__getitem__: lambda function, tensor, index: function(tensor, _numbered(index)),
+    torch.Tensor.__setitem__: _set_item,
     **stand_ins.CALLERS,
     **_replaced("_native_multi_head_attention", fused.multi_head_attention),
     **_replaced("_transformer_encoder_layer_fwd", fused.encoder_layer),
