@@ -195,10 +195,10 @@ def test_half_precision_matmul(rows, depth, columns, dynamic, target):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_half_precision_scales_each_row_and_column_and_never_overflows(target):
-    scales = np.float32([1e-9, 1, 1e9, 0] * 16)
-    x, w = np.ones((64, 4096), np.float32) * scales[:, None], -np.ones((4096, 64), np.float32) * scales
+    scales = np.float32([1e-9, 1, 1e9, 0] * 32)
+    x, w = np.ones((128, 4096), np.float32) * scales[:, None], -np.ones((4096, 128), np.float32) * scales
     x[5, 7] = np.nan
-    np.testing.assert_allclose(run(half_matmul(64, w, target), x), x.astype(float) @ w, rtol=2e-3)
+    np.testing.assert_allclose(run(half_matmul(128, w, target), x), x.astype(float) @ w, rtol=2e-3)
 
 
 @quick(20)

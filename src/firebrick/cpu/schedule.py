@@ -26,6 +26,8 @@ from firebrick.tensor.forms import Attention, Convolution, Form, Matmul, Scan, S
 UNPACKED_ROWS = 2
 # The rows and columns that the second-level cache should hold at the full depth, with room to spare.
 SLICE_ELEMENTS = 160
+# Each slice is a kernel to build.
+MOST_SLICES = 64
 
 
 def scheduler(machine: Machine, function: Function) -> Schedule:
@@ -77,7 +79,7 @@ def _matmul(machine: Machine, shape: Shape, left: Tensor, right: Tensor) -> Tens
         )
     # A deep product is summed in slices, so that a band of many rows and two panels still fit in the cache.
     most = machine.level2_bytes // (SLICE_ELEMENTS * left.dtype.itemsize)
-    if isinstance(depth, int) and depth > most and sizes.high(count) > MAX_ROWS:
+    if isinstance(depth, int) and most < depth <= MOST_SLICES * most and sizes.high(count) > MAX_ROWS:
         halves = [(0, depth // 32 * 16), (depth // 32 * 16, depth - depth // 32 * 16)]
         first, second = (_matmul(machine, shape, _slice(left, -1, *h), _slice(right, -2, *h)) for h in halves)
         return compute(shape, lambda at: first[at] + second[at])
