@@ -42,16 +42,8 @@ def find_expansion(image: Tensor, readers: Mapping[Tensor, int]) -> Expansion | 
     while readers.get(image) == 1 and not image.is_constant:
         form = image.form
         if isinstance(form, Convolution):
-            pointwise = {*form.filters.shape[2:], *form.stride, form.groups} == {1} and not any(form.padding)
-            same_space = form.image.shape[2:] == image.shape[2:]
-            return (
-                Expansion(form, image, Map(axes, body))
-                if pointwise and same_space and form.filters.is_constant
-                else None
-            )
-        if not isinstance(form, Map) or any(
-            term.op in ("reduce", "choose", "lookup") for term in walk(form.body)
-        ):
+            return Expansion(form, image, Map(axes, body)) if _is_pointwise(form, image) else None
+        if not isinstance(form, Map) or {"reduce", "choose", "lookup"} & {t.op for t in walk(form.body)}:
             return None
         body = rewrite(body, lambda term: form.at(index) if term is image[index] else None)
         varying = [term for term in walk(body) if term.op == "read" and not term.args[0].is_constant]
@@ -59,6 +51,11 @@ def find_expansion(image: Tensor, readers: Mapping[Tensor, int]) -> Expansion | 
             return None
         image = varying[0].args[0]
     return None
+
+
+def _is_pointwise(form: Convolution, result: Tensor) -> bool:
+    single = {*form.filters.shape[2:], *form.stride, form.groups} == {1} and not any(form.padding)
+    return single and form.image.shape[2:] == result.shape[2:] and form.filters.is_constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,11 +94,8 @@ class Expanded(Depthwise):
             def operand(term: Term) -> Expr | None:
                 if term.op != "read":
                     return None
-                return (
-                    total
-                    if term.args[0] is self.expansion.product
-                    else site.operand(term.args[0], term.args[1:])
-                )
+                source, *position = term.args
+                return total if source is self.expansion.product else site.operand(source, position)
 
             target = wide[[*(start + i for start, i in zip(task.origin, at)), at[-1]]]
             write_stores(scope, axes, [Store(target, rewrite(self.expansion.activation.at(index), operand))])

@@ -1,211 +1,145 @@
-"""Writes a planned program: a function per kernel, and the two that call them in order."""
+"""Writes a planned program: its kernels, and the two functions that launch them in order."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Mapping
 
 from firebrick import lang
-from firebrick.cpu import maps
-from firebrick.cpu.machine import SHARED_CALL_NANOSECONDS, SHARED_KERNEL_NANOSECONDS, Machine, machine_of
-from firebrick.cpu.nest import write_reduction
+from firebrick.cpu.kernels import WORDS, KernelWriter, Written, label, nanoseconds
+from firebrick.cpu.machine import SHARED_CALL_NANOSECONDS, SHARED_KERNEL_NANOSECONDS, machine_of
 from firebrick.cpu.schedule import scheduler
-from firebrick.cpu.scope import Scope
-from firebrick.cpu.site import COUNTER_WORDS, CpuRoutine, Job, Site
+from firebrick.cpu.site import COUNTER_WORDS, Job
 from firebrick.graph import DType, Size, Symbol, sizes
-from firebrick.lang import Pointer, PointerTo, Value
+from firebrick.lang import Pointer, Value
 from firebrick.lang.values import named_intrinsic
-from firebrick.plan import Kernel, Program, Repeat, Step, plan
-from firebrick.plan.memory import buffers_of
+from firebrick.plan import Program, Repeat, Step, plan
 from firebrick.plan.printing import program_text
-from firebrick.plan.program import kernels_in
+from firebrick.plan.program import Location, kernels_in
 from firebrick.runtime.body import MAX_THREADS, Body, Frame, KernelSummary
 from firebrick.runtime.target import Target
 from firebrick.tensor import Function, Tensor
 
-WORDS = PointerTo(DType.int64)
-
-
-@dataclass(frozen=True)
-class _Written:
-    callee: lang.Callee
-    buffers: list[Tensor]
-    nanoseconds: Size
-    local_bytes: Size
-    has_tasks: bool
-
 
 def emit(function: Function, module: lang.Module, target: Target) -> Body:
-    machine = machine_of(target, function.precision)
-    program = plan(function, scheduler(machine, function))
+    program = _planned(function, target)
     tensors = [parameter for parameter in function.parameters if isinstance(parameter, Tensor)]
     given = (*function.parameters, *(extent for tensor in tensors for extent in tensor.shape))
     symbols = tuple(dict.fromkeys(value for value in given if isinstance(value, Symbol)))
-    failures: dict[str, int] = {}
-
-    prepare = _Sequence(program, program.prepare, machine, module, (), failures, shares=False)
-    run = _Sequence(program, program.run, machine, module, symbols, failures, shares=True)
-    scratch_bytes = program.prepare_scratch_bytes
+    writer = KernelWriter(machine_of(target, function.precision), module, {})
+    time = sizes.total(
+        nanoseconds(writer.machine, kernel) * (step.step.extent if isinstance(step, Repeat) else 1)
+        for step in program.run
+        for kernel in kernels_in((step,))
+    )
+    prepare = _Phase(writer, program.prepare, program.locations, (), is_long=0)
+    run = _Phase(writer, program.run, program.locations, symbols, is_long=time >= SHARED_CALL_NANOSECONDS)
     return Body(
         run=run.define("run", program.scratch_bytes, len(tensors) + len(function.results)),
-        prepare=prepare.define("prepare", scratch_bytes, 0),
+        prepare=prepare.define("prepare", program.prepare_scratch_bytes, 0),
         symbols=symbols,
         weights=program.weights,
         constant_bytes=program.constant_bytes,
-        prepare_scratch_bytes=scratch_bytes + sizes.high(prepare.local_bytes),
+        prepare_scratch_bytes=program.prepare_scratch_bytes + sizes.high(prepare.local_bytes),
         scratch_bytes=program.scratch_bytes,
         local_bytes=run.local_bytes,
-        nanoseconds=run.nanoseconds,
+        nanoseconds=time,
         shares=run.shares,
-        failures=tuple(failures),
+        failures=tuple(writer.failures),
         kernels=tuple(
-            KernelSummary(_label(k), tuple(str(o) for o in k.origins if o.op), _flops(k) * repeats)
-            for k, repeats in _with_repeats(program.run)
+            KernelSummary(label(kernel), tuple(str(origin) for origin in kernel.origins if origin.op))
+            for kernel in kernels_in(program.run)
         ),
     )
 
 
 def describe(function: Function, target: Target) -> str:
     """The kernels, as text."""
-    return program_text(plan(function, scheduler(machine_of(target, function.precision), function)), _label)
+    return program_text(_planned(function, target), label)
 
 
-def _label(kernel: Kernel) -> str:
-    return f"{kernel.routine or 'map'} {[axis.extent for axis in kernel.axes]}"
+def _planned(function: Function, target: Target) -> Program:
+    return plan(function, scheduler(machine_of(target, function.precision), function))
 
 
-def _flops(kernel: Kernel) -> Size:
-    shape = tuple(axis.extent for axis in kernel.axes)
-    return kernel.routine.flops(shape) if isinstance(kernel.routine, CpuRoutine) else 0
-
-
-def _with_repeats(steps: Sequence[Step]) -> list[tuple[Kernel, Size]]:
-    return [
-        (k, step.step.extent if isinstance(step, Repeat) else 1)
-        for step in steps
-        for k in kernels_in((step,))
-    ]
-
-
-class _Sequence:
-    """The kernels of one phase."""
+class _Phase:
+    """The kernels of `prepare` or of `run`. Threads share them in calls for which `is_long` holds."""
 
     def __init__(
         self,
-        program: Program,
+        writer: KernelWriter,
         steps: tuple[Step, ...],
-        machine: Machine,
-        module: lang.Module,
+        locations: Mapping[Tensor, Location],
         symbols: tuple[Symbol, ...],
-        failures: dict[str, int],
-        shares: bool,
+        is_long: Size,
     ) -> None:
-        self._program, self._steps, self._machine, self._module = program, steps, machine, module
-        self._symbols, self._failures = symbols, failures
-        kernels = _with_repeats(steps)
-        times = [
-            maps.nanoseconds(machine, _flops(k) // 2 + maps.operations(maps.nest_of(k))) for k, _ in kernels
+        self._module, self._steps, self._locations = writer.module, steps, locations
+        self._symbols, self._is_long = symbols, is_long
+        self._launch = writer.module.define("launch", [WORDS, *[DType.int64] * 3], _launch)
+        self._kernels = [
+            writer.write(kernel, (*symbols, step.step) if isinstance(step, Repeat) else symbols, is_long != 0)
+            for step in steps
+            for kernel in kernels_in((step,))
         ]
-        self.nanoseconds = sizes.total(time * repeats for time, (_, repeats) in zip(times, kernels))
-        shares = shares and sizes.high(self.nanoseconds) >= SHARED_CALL_NANOSECONDS
-        in_steps = [(k, (s.step,) if isinstance(s, Repeat) else ()) for s in steps for k in kernels_in((s,))]
-        self._written = [
-            self._write(
-                kernel, symbols + step, time, shares and sizes.high(time) >= SHARED_KERNEL_NANOSECONDS
-            )
-            for (kernel, step), time in zip(in_steps, times)
-        ]
-        self.shares = any(written.has_tasks for written in self._written)
-        self.local_bytes: Size = 0
-        for written in self._written:
-            self.local_bytes = sizes.maximum(self.local_bytes, written.local_bytes)
-
-    def _write(self, kernel: Kernel, symbols: tuple[Symbol, ...], time: Size, shared: bool) -> _Written:
-        buffers, sites = buffers_of(kernel), []
-
-        def body(job: Pointer, worker: Value) -> None:
-            def fail(message: str, index: Value, extent: Value) -> None:
-                frame = lang.pointer(job[Job.FRAME], DType.int64)
-                frame[Frame.FAILURE] = 1 + self._failures.setdefault(message, len(self._failures))
-                frame[Frame.BAD_INDEX], frame[Frame.BAD_EXTENT] = index, extent
-
-            memory = {b: lang.pointer(job[Job.VALUES + n], b.dtype) for n, b in enumerate(buffers)}
-            values = {symbol: job[Job.VALUES + len(buffers) + n] for n, symbol in enumerate(symbols)}
-            scope = Scope(self._machine, values, memory, fail, write_reduction)
-            sites.append(Site(kernel, self._module, scope, job, worker, shared))
-            if isinstance(kernel.routine, CpuRoutine):
-                kernel.routine.write(sites[0])
-            else:
-                maps.write_map(sites[0])
-
-        name = "map" if kernel.routine is None else type(kernel.routine).__name__.lower()
-        callee = self._module.define(name, [WORDS, DType.int64], body)
-        return _Written(callee, buffers, time, sites[0].local_bytes, sites[0].has_tasks)
+        self.shares = any(kernel.has_tasks for kernel in self._kernels)
+        self.local_bytes = functools.reduce(sizes.maximum, [0, *(k.local_bytes for k in self._kernels)])
 
     def define(self, name: str, scratch_bytes: Size, arguments: int) -> lang.Callee:
-        launch = self._module.define("launch", [WORDS, DType.int64, DType.int64, DType.int64], self._launch)
-
         def body(frame: Pointer) -> None:
             known = lang.Sizes({s: frame[Frame.VALUES + arguments + n] for n, s in enumerate(self._symbols)})
-            most = max((len(written.buffers) for written in self._written), default=0)
-            job = lang.stack(DType.int64, Job.VALUES + most + len(self._symbols) + 1)
+            most = max((len(kernel.buffers) + len(kernel.symbols) for kernel in self._kernels), default=0)
+            job = lang.stack(DType.int64, Job.VALUES + most)
             job[Job.FRAME] = frame.address
             job[Job.LOCAL] = frame[Frame.SCRATCH] + known.size(scratch_bytes)
             job[Job.LOCAL_BYTES] = known.size(self.local_bytes)
             if self.shares:
                 job[Job.COUNTERS] = lang.stack(DType.int64, MAX_THREADS * COUNTER_WORDS).address
-            numbered = enumerate(self._written)
-
-            def call(known: lang.Sizes, symbols: tuple[Symbol, ...]) -> None:
-                number, written = next(numbered)
-                values = [
-                    *(self._address(frame, known, b) for b in written.buffers),
-                    *map(known.size, symbols),
-                ]
-                for n, value in enumerate(values):
-                    job[Job.VALUES + n] = value
-                large = (written.nanoseconds >= SHARED_KERNEL_NANOSECONDS) * written.has_tasks
-                worth_waking = known.condition(large * (self.nanoseconds >= SHARED_CALL_NANOSECONDS))
-                threads = lang.select(worth_waking, frame[Frame.THREADS], int(written.has_tasks))
-                launch(job, written.callee.address, threads, number)
-
+            numbered = enumerate(self._kernels)
             for step in self._steps:
                 if isinstance(step, Repeat):
                     with lang.loop(known.size(step.step.extent)) as index:
                         inside = lang.Sizes({**known.known, step.step: index})
                         for _ in step.kernels:
-                            call(inside, (*self._symbols, step.step))
+                            self._call(frame, job, inside, *next(numbered))
                 else:
-                    call(known, self._symbols)
+                    self._call(frame, job, known, *next(numbered))
 
         return self._module.define(name, [WORDS], body)
 
-    @staticmethod
-    def _launch(job: Pointer, kernel: Value, threads: Value, number: Value) -> None:
-        """Run one kernel, and time it if asked. `threads` is 0 for a kernel with no tasks."""
-        frame = lang.pointer(job[Job.FRAME], DType.int64)
-        clocks = lang.pointer(frame[Frame.CLOCKS], DType.int64)
+    def _call(self, frame: Pointer, job: Pointer, known: lang.Sizes, number: int, kernel: Written) -> None:
+        addresses = [_address(frame, known, self._locations[buffer]) for buffer in kernel.buffers]
+        for n, value in enumerate([*addresses, *map(known.size, kernel.symbols)]):
+            job[Job.VALUES + n] = value
+        worth_sharing = self._is_long * (kernel.nanoseconds >= SHARED_KERNEL_NANOSECONDS) * kernel.has_tasks
+        threads = lang.select(known.condition(worth_sharing), frame[Frame.THREADS], int(kernel.has_tasks))
+        self._launch(job, kernel.callee.address, threads, number)
 
-        def count_ticks(sign: int) -> None:
-            with lang.when(clocks.address.ne(0)):
-                clocks[number] = clocks[number] + sign * named_intrinsic("readcyclecounter", DType.int64, 1)
 
-        job[Job.THREADS] = threads
-        with lang.loop(threads) as thread:
-            lang.pointer(job[Job.COUNTERS], DType.int64)[thread * COUNTER_WORDS] = 0
-        count_ticks(-1)
-        lang.branch(
-            threads > 1,
-            lambda: lang.function_at(frame[Frame.SHARE])(frame[Frame.POOL], kernel, job, threads),
-            lambda: lang.function_at(kernel)(job, 0),
-        )
-        count_ticks(1)
+def _launch(job: Pointer, kernel: Value, threads: Value, number: Value) -> None:
+    """Run one kernel, and time it if asked. `threads` is 0 for a kernel with no tasks."""
+    frame = lang.pointer(job[Job.FRAME], DType.int64)
+    clocks = lang.pointer(frame[Frame.CLOCKS], DType.int64)
 
-    def _address(self, frame: Pointer, known: lang.Sizes, buffer: Tensor) -> Value:
-        location = self._program.locations[buffer]
-        at = known.size(location.at)
-        if location.space == "argument":
-            return frame[at + Frame.VALUES]
-        if location.space == "weight":
-            return lang.pointer(frame[Frame.WEIGHTS], DType.int64)[at]
-        return frame[Frame.CONSTANTS if location.space == "constant" else Frame.SCRATCH] + at
+    def count_ticks(sign: int) -> None:
+        with lang.when(clocks.address.ne(0)):
+            clocks[number] = clocks[number] + sign * named_intrinsic("readcyclecounter", DType.int64, 1)
+
+    job[Job.THREADS] = lang.greater(threads, 1)
+    with lang.loop(threads) as thread:
+        lang.pointer(job[Job.COUNTERS], DType.int64)[thread * COUNTER_WORDS] = 0
+    count_ticks(-1)
+    lang.branch(
+        threads > 1,
+        lambda: lang.function_at(frame[Frame.SHARE])(frame[Frame.POOL], kernel, job, threads),
+        lambda: lang.function_at(kernel)(job, 0),
+    )
+    count_ticks(1)
+
+
+def _address(frame: Pointer, known: lang.Sizes, location: Location) -> Value:
+    at = known.size(location.at)
+    if location.space == "argument":
+        return frame[at + Frame.VALUES]
+    if location.space == "weight":
+        return lang.pointer(frame[Frame.WEIGHTS], DType.int64)[at]
+    return frame[Frame.CONSTANTS if location.space == "constant" else Frame.SCRATCH] + at

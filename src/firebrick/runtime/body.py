@@ -37,7 +37,6 @@ MAX_THREADS = 64
 class KernelSummary:
     label: str  # the schedule and the shape
     origins: tuple[str, ...]  # the operators and source lines that it computes
-    flops: Size
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class Manifest:
     max_threads: int
     failures: Sequence[str]
     requirements: Sequence[str]
-    kernels: Sequence[tuple[str, Sequence[str], int]]  # the label, the origins and a typical call's flops
+    kernels: Sequence[tuple[str, Sequence[str]]]  # the label and the origins of each
 
     @property
     def exports(self) -> list[str]:

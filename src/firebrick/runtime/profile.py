@@ -20,7 +20,6 @@ class KernelTime:
     label: str  # the schedule and the shape
     origins: tuple[str, ...]  # the operators and source lines that it computes
     seconds: float  # per call
-    flops: int  # at the typical sizes
 
 
 def profile(
@@ -41,8 +40,8 @@ def profile(
         calls += 1
     seconds_per_tick = (time.perf_counter() - start) / max(process.ticks() - first_tick, 1)
     return [
-        KernelTime(label, tuple(origins), int(count) * seconds_per_tick / calls, flops)
+        KernelTime(label, tuple(origins), int(count) * seconds_per_tick / calls)
         for function, counts in clocks.items()
         if counts.any()
-        for (label, origins, flops), count in zip(function.manifest.kernels, counts)
+        for (label, origins), count in zip(function.manifest.kernels, counts)
     ]

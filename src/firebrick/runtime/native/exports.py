@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from functools import partial
 
-from firebrick.graph import DType, Size, Symbol, sizes
+from firebrick.graph import DType, Size, Symbol
 from firebrick.lang import Module, Pointer, PointerTo, Sizes, Value, integer, leave, stack, when
 from firebrick.runtime.body import MAX_THREADS, Body, Frame
 from firebrick.runtime.function import Manifest
@@ -56,7 +56,7 @@ def export_function(module: Module, name: str, function: Function, body: Body) -
         max_threads=MAX_THREADS if body.shares else 1,
         failures=body.failures,
         requirements=[requirement.message for requirement in function.requirements],
-        kernels=[(kernel.label, kernel.origins, sizes.typical(kernel.flops)) for kernel in body.kernels],
+        kernels=[(kernel.label, kernel.origins) for kernel in body.kernels],
     )
 
 
