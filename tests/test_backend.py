@@ -86,11 +86,11 @@ def test_control_workloads_match(name, builds):
     assert not any(build.fallbacks for build in builds)
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_the_fast_path_of_an_encoder_runs_natively(dynamic, builds):
+def test_the_fast_path_of_an_encoder_runs_natively(builds):
     module = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
-    compiled = torch.compile(module, backend="firebrick", dynamic=dynamic)
-    x, padding = torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]])
-    with torch.inference_mode():
-        assert_close(compiled(x, src_key_padding_mask=padding), module(x, src_key_padding_mask=padding))
-    assert [list(build.fallbacks) for build in builds] == [[]]
+    compiled = torch.compile(module, backend="firebrick")
+    for length in (5, 7):
+        x, padding = torch.randn(2, length, 8), torch.arange(length) >= torch.tensor([[5], [3]])
+        with torch.inference_mode():
+            assert_close(compiled(x, src_key_padding_mask=padding), module(x, src_key_padding_mask=padding))
+    assert builds and not any(build.fallbacks for build in builds)

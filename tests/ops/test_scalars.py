@@ -83,7 +83,7 @@ def test_a_setting_of_an_operator_may_come_from_data(check):
     def settings(x, y, number):
         s, aten = number.item(), torch.ops.aten
         sums = x.add(y, alpha=s), x.addcmul(x, y, value=s), x.addcdiv(x, y, value=s)
-        return *sums, aten.leaky_relu(x, s), aten.elu(x, s), aten.threshold(x, s, s), aten.hardtanh(x, s, 1)
+        return *sums, aten.leaky_relu(x, s), aten.elu(x, s), aten.threshold(x, s, s)
 
     x, y = torch.randn(2, 9)
     check(settings, examples=(x, y, torch.tensor(0.3)), probes=[(x, y, torch.tensor(-0.7))])

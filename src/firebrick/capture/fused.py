@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -31,7 +32,7 @@ def multi_head_attention(
     else:
         parts = tuple(map(functional.linear, (query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3)))
     depth = embed_dim // num_head
-    q, k, v = (part.unflatten(-1, (num_head, depth)).transpose(1, 2) for part in parts)
+    q, k, v = (torch.unflatten(part, -1, (num_head, depth)).transpose(1, 2) for part in parts)
     hidden = None if mask is None else _hidden(mask, mask_type)
     if need_weights:
         scores = q @ k.mT / math.sqrt(depth)

@@ -61,9 +61,10 @@ def prelu(x: Tensor, weight: Tensor) -> Tensor:
 
 @operator("aten.elu")
 def elu(x: Tensor, alpha: Scalar, scale: float, input_scale: float) -> Tensor:
-    return _activate(
-        x, lambda v: where(v > 0, times(v, scale), times(expm1(times(v, input_scale)), alpha * scale))
-    )
+    def scaled(v: Expr) -> Expr:
+        return times(where(v > 0, v, times(expm1(times(v, input_scale)), alpha)), scale)
+
+    return _activate(x, scaled)
 
 
 @operator("aten.celu")
