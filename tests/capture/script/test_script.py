@@ -9,7 +9,12 @@ from torch import Tensor, nn
 import firebrick
 from firebrick import CompileError, Input
 
-pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::torch.jit.TracerWarning",
+    "ignore:.*torch.jit.*deprecated",
+    "ignore:.*always returns",
+    "ignore:.*quantize",
+)
 
 
 class Upsampler(nn.Module):
@@ -102,6 +107,56 @@ def test_a_branch_and_a_loop_that_data_decides(check):
     check(torch.jit.script(shrink), examples=calls[0], probes=calls[1:])
 
 
+def test_a_loop_over_a_dynamic_size_writes_in_place(check):
+    def ramp(x: Tensor):
+        rows, total = torch.zeros_like(x), torch.zeros(3)
+        for t in range(x.size(0)):
+            total += x[t]
+            rows[t] = total * t
+        return rows, total
+
+    model = check(torch.jit.script(ramp), shapes=[(2, 3), (200, 3)], probes=[(17, 3)], atol=1e-3, rtol=1e-5)
+    assert len(model.graph.variants) == 1
+
+
+def through_a_branch(x: Tensor):
+    kept = x.clone()
+    chosen = kept if bool(x.sum() > 100) else kept * 2
+    chosen.add_(1)
+    return kept
+
+
+def through_a_loop(x: Tensor):
+    while bool(x.sum() > 100):
+        x -= 1
+    return x * 2
+
+
+@pytest.mark.parametrize("function", [through_a_branch, through_a_loop])
+def test_a_write_that_a_copy_would_hide_is_refused(function):
+    with pytest.raises(CompileError, match="under one name and read under another"):
+        firebrick.compile(torch.jit.script(function), torch.randn(3))
+
+
+def test_a_scripted_retinanet_at_one_size(check):
+    detection = torchvision.models.detection
+    backbone = nn.Conv2d(3, 8, 8, 8)
+    backbone.out_channels = 8
+    head = detection.retinanet.RetinaNetHead(8, 2, 3)
+    for weight in head.parameters():
+        nn.init.normal_(weight, std=0.12)
+    anchors = detection.anchor_utils.AnchorGenerator(((16, 32),), ((1.0,),))
+    detector = detection.RetinaNet(
+        backbone, 3, 64, 96, anchor_generator=anchors, head=head, topk_candidates=30, detections_per_img=5
+    )
+    calls = [([torch.rand(3, 50, 70)],) for _ in range(2)]
+    model = check(
+        torch.jit.script(detector.eval()), examples=calls[0], probes=calls[1:], atol=1e-4, rtol=1e-5
+    )
+    _, (found,) = model(*calls[1])
+    assert len(found["boxes"]) == 5
+
+
 def test_a_raise_that_data_decides_fails_the_call(check):
     def root(x: Tensor):
         assert bool((x >= 0).all())
@@ -163,6 +218,17 @@ def test_a_traced_detector_with_scripted_parts(check):
         return torch.randn(1, 2, 16, 16), boxes, torch.rand(20) * best
 
     check(torch.jit.trace(detect, call(1)), examples=call(1), probes=[call(0.6), call(0.1)])
+
+
+def test_a_quantised_layer_is_refused():
+    layers = nn.Sequential(torch.ao.nn.quantized.dynamic.Linear(4, 4)).eval()
+    with pytest.raises(CompileError, match="LinearPackedParams"):
+        firebrick.compile(torch.jit.script(layers), torch.randn(2, 4))
+
+
+def test_a_script_needs_examples():
+    with pytest.raises(CompileError, match="no example call"):
+        firebrick.compile(torch.jit.script(nn.ReLU()))
 
 
 def test_a_frozen_size_is_named_with_its_line():

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from firebrick.capture.script.operators import item
+from firebrick.capture.script.operators import call, item
+
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_ON_FLOATS = ("reciprocal", "floor", "ceil", "round", "sqrt", "true_divide")
 
 
 class _Unknown(Exception):
-    """The result depends on data, or on something other than integers."""
+    """The result depends on data, or is not worked out here."""
 
 
 class Integers:
@@ -25,8 +30,8 @@ class Integers:
         self._known: dict[int, tuple[torch.Tensor, int, Any]] = {}
 
     def note(self, tensor: torch.Tensor, values: Any) -> None:
-        if tensor.dtype == torch.int64:
-            self._known[id(tensor)] = tensor, tensor._version, np.array(values, object)
+        if np.size(array := np.array(values, object)):
+            self._known[id(tensor)] = tensor, tensor._version, array
 
     def number(self, tensor: torch.Tensor) -> Any:
         try:
@@ -34,28 +39,47 @@ class Integers:
         except _Unknown:
             return item(tensor)
 
-    def follow(self, name: str, arguments: Sequence[Any], call: Callable[[], Any]) -> Any:
-        """The result of an operator's call, whose values are noted if those of its arguments are known."""
+    def call(self, schema: Any, arguments: list[Any]) -> Any:
+        """An operator's result, whose values are noted if they follow from what is known."""
+        name = schema.name.removeprefix("aten::").removesuffix("_")
         try:
-            values = _RULES[name.removesuffix("_")](*self._values(arguments))
-        except (KeyError, _Unknown):
-            return call()
-        result = call()
+            values = self._worked_out(name, schema, arguments)
+        except _Unknown:
+            return call(schema, arguments)
+        result = call(schema, arguments)
         # Of a maximum and its index, only the first is followed.
         for tensor, each in zip(result, values) if isinstance(result, list | tuple) else [(result, values)]:
             self.note(tensor, each)
         return result
 
-    def _values(self, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [self._values(each) for each in value]
-        if isinstance(value, float | torch.SymFloat):
+    def _worked_out(self, name: str, schema: Any, arguments: list[Any]) -> Any:
+        """Torch itself computes with fixed sizes, floats included. The rules serve symbolic integers."""
+        if name not in _RULES and name not in _ON_FLOATS:
             raise _Unknown
-        if not isinstance(value, torch.Tensor):
-            return value
-        if id(value) not in self._known or self._known[id(value)][1] != value._version:
+        known = tree_map_only(torch.Tensor, lambda x: self._values(x).tolist(), arguments)
+        if any(isinstance(x, _SYMBOLIC) for x in tree_leaves(known)):
+            if name not in _RULES or not all(map(_is_whole, tree_leaves(arguments))):
+                raise _Unknown
+            return _RULES[name](*tree_map_only(torch.Tensor, self._values, arguments))
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            real = tree_map_only(
+                torch.Tensor, lambda x: torch.tensor(self._values(x).tolist(), dtype=x.dtype), arguments
+            )
+            return tree_map_only(torch.Tensor, torch.Tensor.tolist, call(schema, real))
+
+    def _values(self, tensor: torch.Tensor) -> Any:
+        if id(tensor) not in self._known or self._known[id(tensor)][1] != tensor._version:
             raise _Unknown
-        return self._known[id(value)][2]
+        return self._known[id(tensor)][2]
+
+
+def _is_whole(argument: Any) -> bool:
+    dtype = argument.dtype if isinstance(argument, torch.Tensor) else argument
+    return (
+        dtype == torch.int64
+        if isinstance(dtype, torch.dtype)
+        else not isinstance(dtype, float | torch.SymFloat)
+    )
 
 
 def _each(function: Callable[..., Any], *operands: Any) -> Any:
@@ -79,7 +103,7 @@ def _extreme(pick: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def rule(x: Any, other: Any = None, keep: bool = False) -> Any:
         if isinstance(other, np.ndarray):
             return _each(pick, x, other)
-        if not x.size or not x.ndim:
+        if not x.ndim:
             raise _Unknown
         if other is None:
             return reduce(pick, x.flat)

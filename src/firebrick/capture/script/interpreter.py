@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 from torch.utils._pytree import tree_map_only
 
 from firebrick.capture import places
 from firebrick.capture.script import control, language, operators
+from firebrick.capture.script.copies import Copies
 from firebrick.capture.script.integers import Integers
 from firebrick.capture.script.language import ScriptError
 from firebrick.capture.script.program import Block, Step
@@ -29,7 +30,9 @@ def interpreted(script: Any) -> Callable[..., Any]:
         interpreter = _Interpreter()
         for name, values in program.integers.items():
             interpreter.integers.note(held[name], values)
-        return interpreter.run(program.body, list(bound.arguments.values()), held)[0]
+        (result,) = interpreter.run(program.body, list(bound.arguments.values()), held)
+        interpreter.copies.check_read((args, kwargs, held))
+        return result
 
     forward.__signature__ = program.signature  # type: ignore[attr-defined]
     return forward
@@ -38,6 +41,7 @@ def interpreted(script: Any) -> Callable[..., Any]:
 class _Interpreter:
     def __init__(self) -> None:
         self.integers = Integers()
+        self.copies = Copies()
         self.tracing = torch.compiler.is_compiling()
         self.literals: set[str] = set()  # the names of constants, and of lists of them
 
@@ -45,10 +49,14 @@ class _Interpreter:
         values = ChainMap(dict(zip(block.parameters, arguments, strict=True)), outer)
         for step in block.steps:
             values.update(zip(step.outputs, self.perform(step, values)))
-        return [values[name] for name in block.results]
+        results = [values[name] for name in block.results]
+        self.copies.check_read(results)
+        return results
 
     def perform(self, step: Step, values: Any) -> Sequence[Any]:
         inputs = [values[name] for name in step.inputs]
+        if step.kind != "prim::GetAttr":
+            self.copies.check_read([inputs, [values[name] for block in step.blocks for name in block.reads]])
         if step.kind == "prim::If":
             return self.branch(inputs[0], step.blocks, values)
         if step.kind == "prim::Loop":
@@ -89,7 +97,7 @@ class _Interpreter:
                 tensor = control.packed(inputs[0])
                 self.integers.note(tensor, inputs[0])
                 return tensor
-        if step.schema is None:
+        if step.schema is None or len(step.schema.arguments) != len(inputs):
             raise CompileError(
                 f"TorchScript's `{step.kind}`{places.at(step.line)} is not supported. Write that step with "
                 "tensor operators, or compile the Python module."
@@ -97,7 +105,7 @@ class _Interpreter:
         arguments = operators.prepared(step.schema, inputs)
         if library != "aten" or not self.tracing:
             return operators.call(step.schema, arguments)
-        return self.integers.follow(name, arguments, lambda: operators.call(step.schema, arguments))
+        return self.integers.call(step.schema, arguments)
 
     def number(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
@@ -114,7 +122,10 @@ class _Interpreter:
             return self.run(otherwise if then.raises else then, (), values)
         if not control.is_plain(blocks, values, ()):
             raise NotImplementedError("a branch that data decides cannot change a list or an attribute")
-        return control.branch(self.run, condition, blocks, values)
+        results = control.branch(self.run, condition, blocks, values)
+        for block in blocks:
+            self.note_copies(results, block, block.results, values)
+        return results
 
     def loop(self, count: Any, proceed: Any, carried: list[Any], body: Block, values: Any) -> list[Any]:
         """A loop is unrolled for as long as its course is known."""
@@ -122,11 +133,19 @@ class _Interpreter:
         while True:
             symbolic = isinstance(count, torch.SymInt) or _from_data(proceed)
             if symbolic and control.is_plain([body], values, carried):
-                return control.loop(self.run, [index, count, proceed], carried, body, values)
+                results = control.loop(self.run, [index, count, proceed], carried, body, values)
+                self.note_copies(results, body, body.results[1:], values)
+                for result, start, name in zip(results, carried, body.parameters[1:]):
+                    self.copies.note(result, start, changed=name in body.written)
+                return results
             if not (index < count and proceed):
                 return carried
             proceed, *carried = self.run(body, [index, *carried], values)
             index += 1
+
+    def note_copies(self, results: list[Any], block: Block, names: Sequence[str], values: Any) -> None:
+        for result, name in zip(results, names):
+            self.copies.note(result, [values[each] for each in block.origins([name]) if each in block.reads])
 
     def explain(self, step: Step, inputs: list[Any], error: Exception) -> str:
         """A trace holds as constants the sizes that passed through Python. Those are the likely cause."""
@@ -146,4 +165,7 @@ class _Interpreter:
 
 
 def _from_data(value: Any) -> bool:
-    return isinstance(value, torch.SymBool) and bool(free_unbacked_symbols(value.node.expr))
+    """Whether only data can settle this condition."""
+    if not isinstance(value, torch.SymBool) or not free_unbacked_symbols(value.node.expr):
+        return False
+    return not (statically_known_true(value) or statically_known_true(torch.sym_not(value)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,9 +23,15 @@ class Step:
     def aliased(self, written: bool) -> list[str]:
         """The inputs that the step writes to, or else those that its results may be views of."""
         if self.schema is None:
-            return list(self.inputs[:1]) if not written or self.kind == "prim::SetAttr" else []
+            return list(self.inputs[: self.kind == "prim::SetAttr"] if written else self.inputs)
         pairs = zip(self.inputs, self.schema.arguments)
         return [name for name, a in pairs if a.alias_info and (a.alias_info.is_write or not written)]
+
+    def sources(self, names: set[str]) -> list[str]:
+        """What its results, or its blocks' parameters, may be views of, if any of those is named."""
+        if names.isdisjoint((*self.outputs, *(name for block in self.blocks for name in block.parameters))):
+            return []
+        return [*self.aliased(written=False), *(name for block in self.blocks for name in block.results)]
 
 
 @dataclass(frozen=True)
@@ -49,14 +55,20 @@ class Block:
         return tuple(name for name in dict.fromkeys((*direct, *inner, *self.results)) if name not in own)
 
     @cached_property
+    def written(self) -> set[str]:
+        """The names whose values it may change in place, directly or through a view."""
+        return self.origins(name for step in self.walk() for name in step.aliased(written=True))
+
+    @property
     def writes(self) -> tuple[str, ...]:
-        """The names from outside whose values it may change in place, itself or through a view."""
-        written: set[str] = set()
-        for step in reversed(list(self.walk())):
-            written.update(step.aliased(written=True))
-            if not written.isdisjoint(step.outputs):
-                written.update(step.aliased(written=False))
-        return tuple(name for name in self.reads if name in written)
+        return tuple(name for name in self.reads if name in self.written)
+
+    def origins(self, names: Iterable[str]) -> set[str]:
+        """These names, and those of all that their values may be views of."""
+        found = set(names)
+        while more := {name for step in self.walk() for name in step.sources(found) if name not in found}:
+            found |= more
+        return found
 
     @property
     def raises(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,8 +28,33 @@ class Program:
     integers: dict[str, Any]  # the values of the small integer constants, which may be sizes
 
 
+class _HoldsObject(Exception):
+    """The module holds an instance of this class, whose fields Python may be unable to see."""
+
+
 def read(script: Any) -> tuple[Program, dict[str, Any]]:
     """The program, and the values that it starts with: its tensor constants, and `self` as nested dicts."""
+    try:
+        return _read(script)
+    except _HoldsObject:
+        if getattr(script, "training", False):
+            raise CompileError(
+                "The module is in training mode. Call .eval() on it before compiling."
+            ) from None
+    # Freezing puts the fields into the graph.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*deprecated")
+        frozen = torch.jit.freeze(script, optimize_numerics=False) if hasattr(script, "training") else script
+    try:
+        return _read(frozen)
+    except _HoldsObject as held:
+        raise CompileError(
+            f"The TorchScript module holds a `{held}`, which is not supported. Keep tensors as attributes, "
+            "and use floating point in place of quantised layers."
+        ) from None
+
+
+def _read(script: Any) -> tuple[Program, dict[str, Any]]:
     is_module = isinstance(script, torch.jit.ScriptModule)
     if is_module and not script._c._has_method("forward"):
         raise CompileError("The TorchScript module has no `forward`. Script or trace one that calls it.")
@@ -69,14 +95,16 @@ class _Reader:
     def step(self, node: Any) -> Step | None:
         kind, inputs, outputs, detail = node.kind(), _names(node.inputs()), _names(node.outputs()), None
         if kind == "prim::Constant":
-            is_function = node.output().type().kind() == "FunctionType"
-            detail = None if is_function else _on_host(node.output().toIValue())
+            if not node.output().uses() or node.output().type().kind() == "FunctionType":
+                return None
+            _require_plain(node.output())
+            detail = _on_host(node.output().toIValue())
             if isinstance(detail, torch.Tensor | list | dict | tuple):
                 self.held[outputs[0]] = detail
                 return None
         elif kind in ("prim::GetAttr", "prim::SetAttr"):
             detail = node.s("name")
-            self.attribute(inputs[0], detail, outputs)
+            self.attribute(inputs[0], detail, node.output() if outputs else node.inputsAt(1))
         elif kind == "prim::isinstance":
             detail = node.tys("types")
         text = node.schema()
@@ -84,20 +112,20 @@ class _Reader:
         blocks = tuple(map(self.block, node.blocks()))
         return Step(kind, inputs, outputs, blocks, schema, detail, _line(node))
 
-    def attribute(self, owner: str, name: str, outputs: tuple[str, ...]) -> None:
+    def attribute(self, owner: str, name: str, value: Any) -> None:
         if owner not in self.modules:
             return
         module, attributes = self.modules[owner]
-        value = module.getattr(name)
-        if isinstance(value, torch._C.ScriptModule):
-            self.modules.update(dict.fromkeys(outputs, (value, attributes.setdefault(name, {}))))
-        elif isinstance(value, torch._C.ScriptObject):
-            raise CompileError(
-                f"`{name}` is a custom class, as in a quantised layer, which is not supported. "
-                "Compile the model in floating point, with tensors as its attributes."
-            )
+        if torch._C.ModuleDict(module).contains(name):  # type: ignore[attr-defined]
+            self.modules[value.debugName()] = module.getattr(name), attributes.setdefault(name, {})
         else:
-            attributes[name] = _on_host(value)
+            _require_plain(value)
+            attributes[name] = _on_host(module.getattr(name))
+
+
+def _require_plain(value: Any) -> None:
+    if "__torch__" in str(value.type()):
+        raise _HoldsObject(str(value.type()).removeprefix("__torch__."))
 
 
 def _names(values: Any) -> tuple[str, ...]:
