@@ -17,8 +17,11 @@ from firebrick.graph import DType, Shape, sizes
 from firebrick.tensor import Tensor
 from firebrick.tensor.forms import Given, Map
 
-# The error grows quickly with the points, and multiplies over dimensions. These keep it below 1e-5.
+# In each dimension, by the count of dimensions. More would not fit the transforms in the registers.
 MOST_POINTS = {1: 11, 2: 8}
+# A sum's rounding error grows as the root of its length, times the algorithms' noise. This bound is the error
+# of a direct 3x3 convolution over about a thousand channels.
+MOST_NOISE = 100
 # With fewer channels, a pixel's largest says too little about whether a band is safe.
 LEAST_CHANNELS = 8
 # Cycles for each vector that a transform writes, per dimension, and for each that is staged or checked.
@@ -79,7 +82,12 @@ def _tilings(problem: Problem) -> Iterator[Tiling]:
     options = [
         algorithms(w.taps, w.stride, MOST_POINTS[rank], rank == 1 and w is windows[-1]) for w in windows
     ]
-    yield from (Tiling(problem, choice) for choice in itertools.product(*options))
+    for choice in itertools.product(*options):
+        if (
+            math.prod(algorithm.noise for algorithm in choice) * math.sqrt(sizes.high(problem.channels))
+            <= MOST_NOISE
+        ):
+            yield Tiling(problem, choice)
 
 
 def _working_bytes(tiling: Tiling, block: Shape, columns: int) -> int:

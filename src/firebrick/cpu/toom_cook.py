@@ -18,8 +18,19 @@ from firebrick.lang import Value
 
 Matrix: TypeAlias = "tuple[tuple[Fraction, ...], ...]"
 
-# Small and in opposite pairs, which keeps both the error and the additions down. Infinity is always used too.
-POINTS = tuple(map(Fraction, ("0", "1", "-1", "2", "-2", "1/2", "-1/2", "3/2", "-3/2", "2/3", "-2/3")))
+# By the count of finite points, in eighths: the pairs of opposite points that a search found to give the least
+# `Algorithm.noise`. An odd count adds zero, and infinity is always used too.
+EIGHTHS = {
+    2: (8,),
+    3: (8,),
+    4: (3, 10),
+    5: (5, 12),
+    6: (2, 7, 14),
+    7: (4, 8, 16),
+    8: (2, 5, 9, 18),
+    9: (3, 7, 10, 19),
+    10: (2, 5, 7, 11, 21),
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,16 @@ class Algorithm:
     def width(self) -> int:
         """The outputs of one tile."""
         return len(self.outputs)
+
+    @functools.cached_property
+    def noise(self) -> float:
+        """How many times over it amplifies rounding errors, as a root mean square over the outputs."""
+        sizes = [
+            sum(b * b for b in left) * sum(g * g for g in right)
+            for left, right in zip(self.inputs, self.taps)
+        ]
+        squares = sum(a * a * size for row in self.outputs for a, size in zip(row, sizes))
+        return math.sqrt(squares / self.width / len(self.taps[0]))
 
     @property
     def span(self) -> int:
@@ -63,7 +84,8 @@ def toom_cook(width: int, taps: int) -> Algorithm:
     if taps == 1:
         identity = _matrix([[i == j for j in range(width)] for i in range(width)])
         return Algorithm(identity, _matrix([[1]] * width), identity)
-    points = POINTS[: width + taps - 2]
+    count = width + taps - 2
+    points = [Fraction(0)] * (count % 2) + [Fraction(sign * n, 8) for n in EIGHTHS[count] for sign in (1, -1)]
     others = [[q for q in points if q != p] for p in points]
     inputs = [[*_with_roots(roots), Fraction(0)] for roots in others] + [[*_with_roots(points)]]
     filters = [
