@@ -101,8 +101,11 @@ def _audit_tensor(tensor, point, random):
     elif isinstance(form, forms.Scatter):
         assert own == shape(form.base) and shape(form.positions) == shape(form.values), tensor
         assert form.base.dtype is form.values.dtype and form.positions.dtype is DType.int64, tensor
-    elif isinstance(form, forms.Scan | forms.Sort):
-        assert own and own == shape(form.operands[0]), tensor
+    elif isinstance(form, forms.Scan):
+        assert own and own == shape(form.source), tensor
+    elif isinstance(form, forms.Sort):
+        *rows, length = shape(form.keys)
+        assert own[:-1] == rows and own[-1] <= length, tensor
 
 
 def _audit_reads(expr, point, random, seen, tensor):

@@ -18,7 +18,7 @@ from firebrick.lang import Value
 
 Matrix: TypeAlias = "tuple[tuple[Fraction, ...], ...]"
 
-# By the count of finite points, in eighths: the pairs of opposite points that a search found to give the least
+# By the count of finite points, in eighths: the pairs of opposite points that were found to give the least
 # `Algorithm.noise`. An odd count adds zero, and infinity is always used too.
 EIGHTHS = {
     2: (8,),
