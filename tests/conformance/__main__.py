@@ -31,7 +31,7 @@ def isolated(name, dtype, limit):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.conformance", description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], metavar="NAME", help="such as 'linalg.*'")
-    parser.add_argument("--samples", type=int, default=8, help="the most for each operator; 0 for all")
+    parser.add_argument("--samples", type=int, default=0, help="the most for each operator; 0 for all")
     parser.add_argument("--dtype", type=lambda name: getattr(torch, name), default=torch.float32)
     parser.add_argument(
         "--keep", nargs="*", default=[], choices=VERDICTS, help="skip what earlier runs gave these verdicts"

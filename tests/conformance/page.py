@@ -26,7 +26,7 @@ compared by type and shape only.
 {summary}
 
 To check a few operators, run `python -m tests.conformance 'linalg.*' flip`. `--dtype` chooses another type,
-and `--samples 0` takes every sample. To add an operator, write a lowering in `src/firebrick/ops/`, or name
+and `--samples 8` takes a seeded few. To add an operator, write a lowering in `src/firebrick/ops/`, or name
 torch's decomposition of it in `src/firebrick/capture/decompositions.py`.
 
 ## Where torch leaves a choice
