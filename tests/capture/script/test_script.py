@@ -60,6 +60,14 @@ def test_sizes_in_tensors_stay_sizes(check):
     assert not any("scalar_dense" in n.op or "item" in n.op for n in model.graph.variants[0].body.nodes)
 
 
+def test_anchors_follow_the_size_of_a_map(check):
+    def anchors(x):
+        steps = [torch.arange(0.0, n * 4, 4, dtype=torch.float32) for n in x.shape]
+        return torch.stack(torch.meshgrid(steps, indexing="xy"), -1)
+
+    check(torch.jit.trace(anchors, torch.randn(5, 9)), shapes=[(2, 3), (20, 30)], probes=[(8, 17)])
+
+
 def test_a_size_that_is_changed_through_a_view_is_read_again(check):
     def grow(x):
         size = torch.stack([torch.as_tensor(x.shape[0])] * 2)

@@ -82,5 +82,6 @@ _RESPELLED: dict[str, Callable[..., Any]] = {
     "aten::tensor": _tensor,
     "aten::as_tensor": _tensor,
     "aten::_convolution": _convolution,
+    "aten::meshgrid": lambda tensors, indexing="ij": list(torch.meshgrid(tensors, indexing=indexing)),
     "aten::nonzero_numpy": lambda x: list(torch.atleast_1d(x).nonzero().unbind(1)),  # type: ignore[no-untyped-call]
 }
