@@ -118,7 +118,7 @@ class _Interpreter:
         if not _from_data(condition):
             return self.run(then if condition else otherwise, (), values)
         if then.raises or otherwise.raises:
-            torch._check(torch.sym_not(condition) if then.raises else condition)
+            torch._assert_async(control.packed(condition) != then.raises, "the script raises an error")
             return self.run(otherwise if then.raises else then, (), values)
         if not control.is_plain(blocks, values, ()):
             raise NotImplementedError("a branch that data decides cannot change a list or an attribute")
