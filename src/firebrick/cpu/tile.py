@@ -19,8 +19,9 @@ from firebrick.lang.products import add_pair_products
 
 MAX_ROWS = 14
 MAX_VECTORS = 8
-# Inner loops are unrolled until their body has about this many multiply-adds.
-UNROLLED_FMAS = 32
+# Inner loops are unrolled up to so many multiply-adds, and vectors of a panel. A body that strides further
+# through the panel streams it more slowly from the second-level cache.
+UNROLLED_FMAS, UNROLLED_VECTORS = 32, 8
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def multiply_tile(
         right_at.set(right_at.get() + right_step)
         ahead_at.set(ahead_at.get() + pace)
 
-    copies = max(sets, min(8, UNROLLED_FMAS // (tile.rows * tile.vectors)))
+    copies = max(sets, min(UNROLLED_VECTORS, UNROLLED_FMAS // tile.rows) // tile.vectors)
     _write_loops(known, _joined(walk.loops), copies, left, step)
     width, sums_row = tile.vectors * tile.lanes, known.size(walk.sums_row)
     # Packed lanes are added up in a loop of their own. Done in registers, that makes LLVM spill.
