@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint bench conformance soak test-ros zoo
+.PHONY: setup demo test lint bench conformance soak test-ros zoo detectors gpu-check test-ray test-platforms
 
 setup: .venv/dev.stamp
 
@@ -32,6 +32,19 @@ test-ros: setup
 
 zoo: setup
 	$(BIN)/python -m tests.zoo $(ARGS)
+
+detectors: setup
+	tests/detectors/run.sh $(ARGS)
+
+# It installs nothing, so that it runs on a machine with no network.
+gpu-check:
+	PYTHONPATH=src $(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m tests.gpu $(ARGS)
+
+test-ray: setup
+	tests/ray/run.sh
+
+test-platforms: setup
+	tests/platforms/run.sh $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

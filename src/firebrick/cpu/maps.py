@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from firebrick.cpu.machine import CYCLES_PER_NANOSECOND, TASK_NANOSECONDS, Machine
 from firebrick.cpu.nest import write_stores
-from firebrick.cpu.reshape import Nest, simplified
 from firebrick.cpu.site import Site
 from firebrick.cpu.vectorise import loops_around, point_cost
 from firebrick.graph import Axis, DType, Size, sizes
 from firebrick.graph.terms import walk
 from firebrick.plan import Kernel, Store
+from firebrick.plan.nests import Nest, simplified
 
 # Enough tasks for several threads to finish together.
 ENOUGH_TASKS = 32

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 from firebrick import lang
 from firebrick.cpu.machine import FMA_LATENCY
-from firebrick.cpu.reshape import Nest, cut_at_condition, simplified
 from firebrick.cpu.scope import Scope
 from firebrick.cpu.transposing import find_crossing, squares
 from firebrick.cpu.vectorise import choose_vector_axis, point_cost
@@ -16,6 +15,7 @@ from firebrick.graph import Axis, DType, Sym, sizes
 from firebrick.graph.terms import Term, walk
 from firebrick.lang import Value, Variable, elementwise
 from firebrick.plan import Store
+from firebrick.plan.nests import Nest, cut_at_condition, simplified
 from firebrick.tensor import Expr, Tensor
 from firebrick.tensor.expr import neutral
 

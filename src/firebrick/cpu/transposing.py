@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from firebrick import lang
-from firebrick.cpu.reshape import Nest
 from firebrick.cpu.scope import Scope
 from firebrick.graph import Axis, DType, sizes
 from firebrick.graph.terms import Term, substitute, walk
+from firebrick.plan.nests import Nest
 from firebrick.tensor import Expr, Tensor
 from firebrick.tensor.forms import Given
 
