@@ -1,0 +1,1 @@
+"""Schedules for NVIDIA cards, and the calls that run them there."""
