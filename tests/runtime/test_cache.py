@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import firebrick
-from firebrick.runtime import cache
+from firebrick.runtime import cache, target
 from firebrick.runtime.cache import Code
 from firebrick.runtime.target import host
 
@@ -18,6 +18,7 @@ LOAD = """
     result = firebrick.load("large.brick")(rows(300, 256))
     compiler = {"ops", "tensor", "plan", "lang", "cpu"}
     built = any(name.split(".")[1] in compiler for name in sys.modules if name.startswith("firebrick."))
+    built |= "llvmlite.binding" in sys.modules
     print("built" if built else "cached", "torch" in sys.modules, hash(tuple(result.ravel().tolist())))
 """
 
@@ -125,15 +126,15 @@ def test_the_least_recently_used_entries_make_room(folder, monkeypatch):
 
 
 def test_the_key_covers_the_subject_the_cpu_and_the_source(monkeypatch):
-    target = host()
+    cpu = host()
     keys = [
-        cache.key("a", target),
-        cache.key("b", target),
-        cache.key("a", replace(target, cpu="other")),
-        cache.key("a", replace(target, features=target.features | {"other"})),
+        cache.key("a", cpu),
+        cache.key("b", cpu),
+        cache.key("a", replace(cpu, cpu="other")),
+        cache.key("a", replace(cpu, features=cpu.features | {"other"})),
     ]
     monkeypatch.setattr(cache, "_SOURCE", "other")
-    assert len({*keys, cache.key("a", target)}) == 5
+    assert len({*keys, cache.key("a", cpu)}) == 5
 
 
 def test_cached_code_serves_other_weights(small, monkeypatch):
@@ -142,3 +143,22 @@ def test_cached_code_serves_other_weights(small, monkeypatch):
     firebrick.Model(replace(small.graph, probe=None))
     monkeypatch.delattr(sys.modules["firebrick.build"], "_compile")
     assert not firebrick.Model(graph)(np.ones((2, 4))).any()
+
+
+def test_llvm_is_asked_again_about_another_cpu_or_an_unknown_one(folder, monkeypatch):
+    asked = []
+    monkeypatch.setattr(target, "_ask_llvm", lambda: asked.append(1) or ("triple", str(len(asked)), []))
+
+    def name_on(identity):
+        monkeypatch.setattr(target, "_cpu_identity", lambda: identity)
+        return host.__wrapped__().cpu
+
+    assert [name_on(identity) for identity in ("a", "b", "a", "", "")] == ["1", "2", "1", "3", "4"]
+
+
+def test_a_relative_home_is_no_home(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", "cache")
+    monkeypatch.setenv("HOME", "home")
+    cache.store("a", Code(b"", 0))
+    assert cache.fetch("a") is None and not os.listdir()

@@ -7,15 +7,12 @@ import hashlib
 import json
 import os
 import stat
-import sysconfig
 from dataclasses import dataclass
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import Any
 
-import llvmlite.binding as llvm
-import platformdirs
-
-from firebrick.runtime.target import Target
+import llvmlite  # its version only: LLVM is in `llvmlite.binding`
 
 # Code holds no weights, so this is room for some hundreds of large models.
 MAX_BYTES = 256 * 2**20
@@ -25,17 +22,19 @@ KEPT_SHARE = 0.75
 
 @dataclass(frozen=True)
 class Code:
-    """An object file, and the JSON values that say how to use it."""
+    """An image, and the JSON values that say how to use it."""
 
     image: bytes
     manifest: Any
 
 
 def _digest_source() -> str:
-    package = Path(__file__).parent.parent
+    package = os.path.dirname(os.path.dirname(__file__))
     digest = hashlib.sha256()
-    for path in sorted(package.rglob("*.py")):
-        digest.update(b"%s\0%s\0" % (os.fsencode(path.relative_to(package)), path.read_bytes()))
+    for folder, names in sorted((folder, names) for folder, _, names in os.walk(package)):
+        for path in sorted(f"{folder}/{name}" for name in names if name.endswith(".py")):
+            with open(path, "rb", buffering=0) as file:
+                digest.update(b"%s\0%s\0" % (os.fsencode(path.removeprefix(package)), file.read()))
     return digest.hexdigest()
 
 
@@ -44,21 +43,17 @@ _SOURCE = _digest_source()
 
 
 def directory() -> Path:
-    return platformdirs.user_cache_path("firebrick")
+    """Where the XDG specification puts it. A process with no home has none."""
+    for base in os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache"):
+        if os.path.isabs(base):
+            return Path(base, "firebrick")
+    raise FileNotFoundError("there is neither a home nor an XDG_CACHE_HOME")
 
 
-def key(subject: str, target: Target) -> str:
-    """The name of the code for `subject`, covering everything else that the code depends on."""
-    python = sysconfig.get_config_var("SOABI")
-    parts = (
-        subject,
-        _SOURCE,
-        llvm.llvm_version_info,
-        python,
-        target.triple,
-        target.cpu,
-        sorted(target.features),
-    )
+def key(subject: str, target: object) -> str:
+    """The name of the code for `subject` on `str(target)`, covering everything else that it depends on."""
+    python = EXTENSION_SUFFIXES[0]  # names the interpreter's ABI
+    parts = subject, str(target), _SOURCE, llvmlite.__version__, python
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 

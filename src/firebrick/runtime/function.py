@@ -27,7 +27,7 @@ DLPACK_BFLOAT = 4
 
 @dataclass(frozen=True)
 class Manifest:
-    """How to call one function of an object file, in values that JSON can hold."""
+    """How to call one function of an image, in values that JSON can hold."""
 
     name: str  # it exports `<name>_measure`, `<name>_prepare` and `<name>_run`
     parameters: Sequence[tuple[str, int]]  # the type and the rank of each
@@ -103,7 +103,7 @@ class NativeFunction:
 def load_functions(
     image: bytes, manifests: Sequence[Manifest], weights: Mapping[str, NDArray[Any]]
 ) -> list[NativeFunction]:
-    """Link an object file and prepare each of its functions. They share their spare scratch memory."""
+    """Load an image and prepare each of its functions. They share their spare scratch memory."""
     library = Library(image, [name for manifest in manifests for name in manifest.exports])
     spares = np.full(SPARE_BLOCKS, None, object)
     functions = []

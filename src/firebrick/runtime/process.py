@@ -6,7 +6,6 @@ import ctypes
 import functools
 import os
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +15,7 @@ from firebrick.runtime import cache
 from firebrick.runtime.cores import usable_cores
 from firebrick.runtime.layout import PROCESS, address, record
 from firebrick.runtime.library import Library, toolchain
-from firebrick.runtime.target import host
+from firebrick.runtime.target import host, numpy_core
 
 T = TypeVar("T")
 
@@ -128,11 +127,6 @@ def admit_tensors(torch: Any) -> None:
         shared["tensor_type"][0], shared["parameter_type"][0] = torch.Tensor, torch.nn.Parameter
 
 
-def _numpy_table() -> Any:
-    core = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
-    return _open_capsule(import_module(f"{core}._multiarray_umath")._ARRAY_API, None)
-
-
 shared = _immortal(
     record(
         PROCESS,
@@ -140,7 +134,7 @@ shared = _immortal(
         false=False,
         array_type=np.ndarray,
         byte_dtype=np.dtype(np.uint8),
-        new_array=_numpy_table()[NUMPY_NEW_FROM_DESCR],
+        new_array=_open_capsule(numpy_core()._ARRAY_API, None)[NUMPY_NEW_FROM_DESCR],
         start_pool=_start_pool,
     )
 )
