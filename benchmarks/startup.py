@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -44,10 +45,13 @@ print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 """
 
 
-def launch(setup: str, files: list[Path]) -> tuple[float, float]:
+def launch(setup: str, files: list[Path], bytecode: Path) -> tuple[float, float]:
     """Milliseconds to the first result, and peak megabytes."""
+    # Both runtimes get bytecode, as installing a package gives it, whatever this checkout has.
+    environment = os.environ | {"PYTHONPYCACHEPREFIX": str(bytecode), "PYTHONDONTWRITEBYTECODE": ""}
+    command = [sys.executable, "-c", PROGRAM.format(setup=setup), *files]
     start = time.monotonic()
-    output = subprocess.check_output([sys.executable, "-c", PROGRAM.format(setup=setup), *files])
+    output = subprocess.check_output(command, env=environment)
     first_result, kibibytes = map(float, output.split())
     return (first_result - start) * 1e3, kibibytes * 1024 / 1e6
 
@@ -60,7 +64,8 @@ def row(task: Task, rounds: int, directory: Path) -> list[str]:
         np.save(path, array)
     entrants = (FIREBRICK, brick), (ONNX_RUNTIME, exported("onnx", task.name, task.threads)[0])
     _warming, *samples = (
-        [launch(setup, [path, *inputs]) for setup, path in entrants] for _ in range(rounds + 1)
+        [launch(setup, [path, *inputs], directory / "bytecode") for setup, path in entrants]
+        for _ in range(rounds + 1)
     )
     return [task.name, *(f"{median:,.0f}" for median in np.median(samples, axis=0).T.flat)]
 

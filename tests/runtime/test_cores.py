@@ -23,4 +23,4 @@ def test_the_least_of_affinity_and_quotas_counts(monkeypatch, tmp_path, membersh
     for name, text in ({"proc/self/cgroup": membership} | limits).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert usable_cores(tmp_path) == expected
+    assert usable_cores(str(tmp_path)) == expected

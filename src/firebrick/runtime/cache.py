@@ -1,26 +1,32 @@
-"""The per-user cache of machine code. It only ever saves time: whatever goes wrong with it is a miss."""
+"""The per-user cache of machine code. It only ever saves time: whatever goes wrong with it is a miss.
+
+Every load passes through here, so it does without `pathlib`, which is slow to import.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
 import stat
-from dataclasses import dataclass
+from collections.abc import Iterator
 from importlib.machinery import EXTENSION_SUFFIXES
-from pathlib import Path
 from typing import Any
 
 import llvmlite  # its version only: LLVM is in `llvmlite.binding`
+
+from firebrick.graph.digest import digest
+from firebrick.graph.frozen import frozen
 
 # Code holds no weights, so this is room for some hundreds of large models.
 MAX_BYTES = 256 * 2**20
 # After an overflow, this share is kept. Deleting in batches keeps most stores from deleting at all.
 KEPT_SHARE = 0.75
 
+_WRITE_NO_CODE = {"__pycache__", "capture", "cli", "verify"}
 
-@dataclass(frozen=True)
+
+@frozen
 class Code:
     """An image, and the JSON values that say how to use it."""
 
@@ -28,25 +34,30 @@ class Code:
     manifest: Any
 
 
-def _digest_source() -> str:
-    package = os.path.dirname(os.path.dirname(__file__))
-    digest = hashlib.sha256()
-    for folder, names in sorted((folder, names) for folder, _, names in os.walk(package)):
-        for path in sorted(f"{folder}/{name}" for name in names if name.endswith(".py")):
-            with open(path, "rb", buffering=0) as file:
-                digest.update(b"%s\0%s\0" % (os.fsencode(path.removeprefix(package)), file.read()))
-    return digest.hexdigest()
+def _sources(folder: str) -> Iterator[tuple[str, str]]:
+    """Digests of their content, since container images and package stores give every file the same time."""
+    for name in sorted(os.listdir(folder)):
+        path = f"{folder}/{name}"
+        if name.endswith(".py"):
+            yield name, digest(_read(path))
+        elif name not in _WRITE_NO_CODE and os.path.isdir(path):
+            yield from _sources(path)
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
 
 
 # Taken on import, so that it describes the source that is running even if the package is upgraded later.
-_SOURCE = _digest_source()
+_SOURCE = digest(repr(list(_sources(os.path.dirname(os.path.dirname(__file__))))).encode())
 
 
-def directory() -> Path:
+def directory() -> str:
     """Where the XDG specification puts it. A process with no home has none."""
     for base in os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache"):
         if os.path.isabs(base):
-            return Path(base, "firebrick")
+            return os.path.join(base, "firebrick")
     raise FileNotFoundError("there is neither a home nor an XDG_CACHE_HOME")
 
 
@@ -54,19 +65,19 @@ def key(subject: str, target: object) -> str:
     """The name of the code for `subject` on `str(target)`, covering everything else that it depends on."""
     python = EXTENSION_SUFFIXES[0]  # names the interpreter's ABI
     parts = subject, str(target), _SOURCE, llvmlite.__version__, python
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+    return digest(repr(parts).encode())
 
 
 def fetch(key: str) -> Code | None:
     try:
-        path = _private(directory()) / key
-        checksum, _, content = path.read_bytes().partition(b"\n")
+        path = os.path.join(_private(directory()), key)
+        checksum, _, content = _read(path).partition(b"\n")
     except OSError:
         return None
     if checksum != _checksum(key, content):
         return None
     with contextlib.suppress(OSError):
-        path.touch()  # the least recently used go first
+        os.utime(path)  # the least recently used go first
     manifest, _, image = content.partition(b"\n")
     return Code(image, json.loads(manifest))
 
@@ -74,30 +85,32 @@ def fetch(key: str) -> Code | None:
 def store(key: str, code: Code) -> None:
     content = json.dumps(code.manifest).encode() + b"\n" + code.image
     with contextlib.suppress(OSError):
-        directory().mkdir(mode=0o700, parents=True, exist_ok=True)
+        os.makedirs(directory(), mode=0o700, exist_ok=True)
         folder = _private(directory())
-        draft = folder / f"{key}.{os.urandom(8).hex()}"
+        draft = f"{folder}/{key}.{os.urandom(8).hex()}"
         try:
-            draft.write_bytes(_checksum(key, content) + b"\n" + content)
-            draft.replace(folder / key)
-        finally:
-            draft.unlink(missing_ok=True)
+            with open(draft, "xb") as file:
+                file.write(_checksum(key, content) + b"\n" + content)
+            os.replace(draft, f"{folder}/{key}")
+        except BaseException:
+            os.unlink(draft)
+            raise
         _trim(folder)
 
 
 def _checksum(key: str, content: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + content).hexdigest().encode()
+    return digest(key.encode() + content).encode()
 
 
-def _private(folder: Path) -> Path:
+def _private(folder: str) -> str:
     """What lies in the folder gets executed, so nobody else may be able to put anything there."""
-    status = folder.stat()
+    status = os.stat(folder)
     if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
         raise PermissionError(f"{folder} is not private to this user")
     return folder
 
 
-def _trim(folder: Path) -> None:
+def _trim(folder: str) -> None:
     with os.scandir(folder) as entries:
         files = [(entry.stat(), entry.path) for entry in entries if entry.is_file()]
     size = sum(status.st_size for status, _ in files)

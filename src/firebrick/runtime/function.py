@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from firebrick.errors import InputError
 from firebrick.graph import DType
+from firebrick.graph.frozen import frozen
 from firebrick.runtime import process
 from firebrick.runtime.layout import ENTRY, INTEGER, SLOT, SPARE_BLOCKS, address, record
 from firebrick.runtime.library import Library
@@ -25,7 +26,7 @@ DLPACK_CODES = {"signed": 0, "unsigned": 1, "float": 2, "complex": 5, "bool": 6}
 DLPACK_BFLOAT = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Manifest:
     """How to call one function of an image, in values that JSON can hold."""
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
 
 import numpy as np
 
+from firebrick.graph.frozen import frozen
 from firebrick.runtime import cache
 from firebrick.runtime.platforms import BASELINES
 
@@ -20,7 +20,7 @@ USUAL_LEVEL2_BYTES = 512 * 1024
 _IDENTIFYING = "vendor_id", "cpu family", "model", "stepping", "flags", "Features", "CPU "
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     triple: str
     cpu: str  # what code is tuned for
@@ -63,7 +63,7 @@ def _ask_llvm() -> tuple[str, str, list[str]]:
 def _cpu_identity() -> str:
     """Differs between any two CPUs that LLVM tells apart, or else is empty."""
     try:
-        with open("/proc/cpuinfo", encoding="latin-1") as listing:
+        with open("/proc/cpuinfo", errors="replace") as listing:
             first = [
                 line for line in itertools.takewhile(str.strip, listing) if line.startswith(_IDENTIFYING)
             ]
