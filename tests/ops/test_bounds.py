@@ -10,6 +10,7 @@ import pytest
 from firebrick.graph import DType, Sym, Symbol
 from firebrick.graph.terms import Term, rewrite, substitute
 from firebrick.ops import families
+from firebrick.ops.recorder import Recorder, recording
 from firebrick.ops.registry import OPERATORS, contract, lower_node
 from firebrick.tensor import Origin, Tensor, forms, tracing
 
@@ -145,10 +146,13 @@ def test_any_arguments_are_refused_or_read_in_bounds(family):
         free = [key for key in hints if key not in ("return", *lowering.keywords) and hints[key] is not Any]
         arguments = {key: source.draw(hints[key], key) for key in free}
         try:
-            with tracing(Origin(name), requirements):
+            with recording(steps := Recorder(0)), tracing(Origin(name), requirements):
                 results = lower_node(name, arguments)
         except Exception:  # the walk over the nodes reports each as a CompileError
             continue
+        source.values |= {
+            size: max(size.low, min(size.high, 2)) for size in steps.slots if type(size) is Symbol
+        }
         if all(substitute(requirement.condition, source.values) for requirement in requirements):
             accepted += 1
             for tensor in made_by(results):

@@ -72,3 +72,16 @@ def test_an_index_out_of_range_fails_only_that_call(check, assert_same, use):
         with pytest.raises(firebrick.InputError, match=use):
             model(x, torch.tensor([0, bad]))
     assert_same(model(x, good), USES[use](x, good))
+
+
+def test_whole_slices_are_put_in_order(check):
+    def call(*places):
+        return torch.randn(2, 6, 40), torch.tensor(places, dtype=torch.int64), torch.randn(2, len(places), 40)
+
+    def put(x, places, slices):
+        x[:, places] = slices
+        return x
+
+    model = check(put, examples=[call(), call(0, 5, -2, 3)], probes=[call(1, 1, -5), call(-6)])
+    with pytest.raises(firebrick.InputError, match="index_put"):
+        model(*call(0, 6))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import random
+import re
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ from firebrick.errors import CompileError
 # torch.export patches global state while it runs, and the random state is global too.
 _LOCK: Any = threading.RLock()
 os.register_at_fork(after_in_child=_LOCK._at_fork_reinit)
+
+_POOLS_BOXES = re.compile(r"torchvision\.(ps_)?roi_")
 
 
 @dataclass(frozen=True)
@@ -135,12 +138,24 @@ def first_accepted(subject: Subject, candidates: Iterator[Inputs]) -> tuple[Inpu
     errors = []
     for inputs in candidates:
         try:
-            return inputs, Eager(subject)(inputs)
+            with _CheckedBoxes():
+                return inputs, Eager(subject)(inputs)
         except CompileError:
             raise
         except Exception as error:
             errors.append(error)
     return errors[0]
+
+
+class _CheckedBoxes(torch.overrides.TorchFunctionMode):
+    """Torchvision trusts the image number of a box, so on made-up inputs it would read outside the batch."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not torch.compiler.is_dynamo_compiling() and _POOLS_BOXES.match(str(func)):
+            images, boxes, *_ = *args, *(kwargs or {}).values()
+            if not ((boxes[:, 0] > -1) & (boxes[:, 0] < len(images))).all():
+                raise IndexError(f"a box belongs to none of the {len(images)} images")
+        return func(*args, **(kwargs or {}))
 
 
 def rejected(shapes: Shapes, error: Exception) -> CompileError:

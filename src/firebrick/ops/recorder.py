@@ -81,8 +81,16 @@ class Recorder:
 
     def size_from(self, value: Expr, low: int, high: int) -> Size:
         """A size that data defines. A call fails if it lies outside `low..high`."""
-        (slot,) = self.cut([compute((), lambda _: value.to(DType.int64))])
+        whole = value.to(DType.int64)
+        is_tensor = whole.op == "read" and not whole.args[0].rank  # then it may be in a slot already
+        (slot,) = self.cut([whole.args[0] if is_tensor else compute((), lambda _: whole)])
         return self.read(slot, low, high)
+
+    def beside(self, view: Tensor, source: Tensor) -> Tensor:
+        """The view, which an earlier run that computes its source will return in the view's own order."""
+        if home := self._homes.get(unit(source)):
+            self._homes.setdefault(view, home)
+        return view
 
     def measured(self, slot: int, shape: Sequence[Size | None], dtype: DType) -> Tensor:
         """The array in a slot, with a new symbol for each size that is not known."""

@@ -21,13 +21,16 @@ from firebrick.ops.joining import constant_pad
 from firebrick.ops.promotion import cast, pointwise, widened
 from firebrick.ops.reductions import extreme, scan
 from firebrick.ops.registry import Scalar, Value, operator
-from firebrick.ops.shapes import broadcast, broadcast_shape, conform, require_rank
+from firebrick.ops.shapes import broadcast, broadcast_shape, conform, replaced, require_rank
 from firebrick.ops.views import expand, reshape
-from firebrick.tensor import Expr, Tensor, apply, as_expr, compute, constant, require, where
+from firebrick.tensor import Expr, Tensor, apply, as_expr, choose, compute, constant, lookup, require, where
 from firebrick.tensor.expr import Combine, neutral
 from firebrick.tensor.forms import Scatter
 
 Reduction = Literal["add", "sum", "multiply", "prod", "mean", "amax", "amin"]
+
+# Slices of this many elements are worth a test each, to be written in vectors.
+LARGE_SLICE = 64
 
 _COMBINES: dict[str, Combine] = {
     **dict.fromkeys(("add", "sum", "mean"), "add"),
@@ -44,6 +47,19 @@ def scattered(x: Tensor, selection: Selection, values: Tensor, combine: Combine 
     dtype = x.dtype.computed_as
     form = Scatter(cast(x, dtype), positions, expand(cast(cast(values, x.dtype), dtype), shape), combine)
     return cast(Tensor(x.shape, dtype, form), x.dtype)
+
+
+def _with_slices(x: Tensor, d: int, index: Tensor, slices: Tensor) -> Tensor:
+    """Only the slices' numbers are scattered. The result is then a map, which fuses and vectorises."""
+    numbers = compute(index.shape, lambda at: as_expr(at[0] + 1, DType.int64))
+    unowned = full((x.shape[d],), 0)
+    owners = scattered(unowned, select_advanced(unowned, [index]), numbers)
+
+    def element(at: Shape) -> Expr:
+        owner = lookup(owners[at[d]], index.numel + 1, "a slice") - 1
+        return choose(owner >= 0, slices[replaced(at, d, owner)], x[at])
+
+    return compute(x.shape, element)
 
 
 def _reduced(
@@ -121,6 +137,10 @@ def index_put(x: Tensor, indices: Sequence[Tensor | None], values: Value, accumu
     selection = select_advanced(x, indices)
     # Torch drops leading dimensions of size 1 from the values.
     new = reshape(new, new.shape[max(new.rank - len(selection[0]), 0) :])
+    if len(given) == given[0][1].rank == 1 and not accumulate:
+        d, index = given[0]
+        if sizes.typical(sizes.product(replaced(x.shape, d))) >= LARGE_SLICE:
+            return _with_slices(x, d, index, expand(cast(new, x.dtype), selection[0]))
     return scattered(x, selection, new, "add" if accumulate else None)
 
 

@@ -37,7 +37,7 @@ def _tally(length: Size, positions: Tensor) -> Tensor:
     return _placed(length, positions, full(positions.shape, 1), "add")
 
 
-def _ranks(flags: Tensor) -> Tensor:
+def ranks(flags: Tensor) -> Tensor:
     """For each element of a vector, the number of the last true one so far, counted from 0."""
     counts = scan(cast(flags, DType.int64), 0, "add")
     return compute(flags.shape, lambda at: counts[at] - 1)
@@ -49,8 +49,8 @@ def _count(flags: Tensor) -> Tensor:
 
 def _compacted(flags: Tensor, length: Size) -> Tensor:
     """The positions of the first so many true elements of a vector."""
-    ranks = _ranks(flags)
-    targets = compute(flags.shape, lambda at: where(flags[at], ranks[at], -1))
+    numbers = ranks(flags)
+    targets = compute(flags.shape, lambda at: where(flags[at], numbers[at], -1))
     return _placed(length, targets, compute(flags.shape, lambda at: as_expr(at[0], DType.int64)))
 
 
@@ -146,7 +146,7 @@ def bincount(x: Tensor, weights: Tensor | None, minlength: Size) -> Tensor:
 def unique_consecutive(x: Tensor, dim: None = None, **_wanted: bool) -> tuple[Tensor, Tensor, Tensor]:
     flat = _flat(cast(x, x.dtype.computed_as))
     starts = compute(flat.shape, lambda at: choose(at[0] > 0, flat[at].ne(flat[at[0] - 1]), True))
-    firsts, groups = _true_positions(starts), _ranks(starts)
+    firsts, groups = _true_positions(starts), ranks(starts)
     return index_select(_flat(x), 0, firsts), reshape(groups, x.shape), _tally(firsts.numel, groups)
 
 
