@@ -12,7 +12,7 @@ from benchmarks import report
 from benchmarks.exports import ROOT
 from benchmarks.hardware import cpu_name, peak_flops
 from benchmarks.measure import OURS, TOLERANCE, measure
-from benchmarks.runtimes import PEERS, Task
+from benchmarks.runtimes import PEERS, Task, usual_peers
 from benchmarks.suites import EVERY_WORKLOAD, SUITES
 
 
@@ -21,7 +21,7 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--suite", choices=SUITES, default="main")
     add("--workloads", nargs="+", choices=EVERY_WORKLOAD, metavar="NAME", help="these, in place of a suite")
-    add("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    add("--peers", nargs="*", choices=PEERS)
     add("--threads", type=int, default=1)
     add("--precision", choices=TOLERANCE, default="float32")
     add("--static", action="store_true", help="also time a build for the timed size alone")
@@ -30,8 +30,10 @@ def parse() -> argparse.Namespace:
     options = parser.parse_args()
     if min(options.threads, options.rounds) < 1:
         parser.error("--threads and --rounds must be at least 1")
-    if options.write and (options.workloads or set(options.peers) != set(PEERS)):
+    if options.write and (options.workloads or options.peers is not None):
         parser.error("--write publishes a whole run, so leave out --workloads and --peers")
+    options.workloads = options.workloads or list(SUITES[options.suite])
+    options.peers = usual_peers(options.workloads) if options.peers is None else options.peers
     return options
 
 
@@ -40,7 +42,7 @@ def main() -> int:
     rows = []
     with tempfile.TemporaryDirectory() as empty:
         os.environ["XDG_CACHE_HOME"] = empty  # compile times are those of a cold code cache
-        for name in options.workloads or SUITES[options.suite]:
+        for name in options.workloads:
             task = Task(name, EVERY_WORKLOAD[name](), options.threads, options.precision)
             rows.append(row := measure(task, options.peers, options.rounds, options.static))
             print(name, report.ratio(row.speedup()), file=sys.stderr)

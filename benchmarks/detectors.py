@@ -35,5 +35,5 @@ def detector(name: str) -> Workload:
         raise SystemExit(f"There is no {path}. Run `make detectors` first.")
     module = torch.jit.load(path).eval()
     return Workload(
-        "detector", module, [(picture(*SMALLEST),), (picture(*LARGEST),)], (picture(*LARGEST, 1),)
+        "convolution", module, [(picture(*SMALLEST),), (picture(*LARGEST),)], (picture(*LARGEST, 1),)
     )

@@ -68,7 +68,7 @@ def checked(ready: Ready, task: Task) -> Ready:
     if [a.shape for a in actual] != [e.shape for e in expected]:
         raise ValueError("its results have the wrong shapes")
     for got, want in zip(actual, expected):
-        error = np.abs(got - want).max() / np.abs(want).max()
+        error = np.abs(got - want).max(initial=0) / (np.abs(want).max(initial=0) or 1)
         if not error <= TOLERANCE[task.precision]:
             raise ValueError(f"it is off by {error:.1e} of the largest value")
     return ready

@@ -19,6 +19,7 @@ TITLES = {
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
     "aotinductor": "AOTInductor",
+    "torchscript": "TorchScript",
 }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 import firebrick
+from benchmarks.detectors import DETECTORS
 from benchmarks.exports import cpu_seconds, exported
 from benchmarks.workloads import Workload
 
@@ -123,9 +124,25 @@ def aot_inductor(task: Task) -> Setups:
     yield "plain", partial(ready, "inductor")
 
 
+def torchscript(task: Task) -> Setups:
+    def ready(optimise: Callable[[Any], Any]) -> Ready:
+        start = cpu_seconds()
+        return Ready(partial(optimise(task.workload.module), *task.workload.timed), cpu_seconds() - start)
+
+    yield "frozen", partial(ready, torch.jit.freeze)
+    yield "optimised for inference", partial(ready, torch.jit.optimize_for_inference)
+
+
 PEERS: Mapping[str, Callable[[Task], Setups]] = {
     "eager": eager,
     "onnxruntime": onnx_runtime,
     "openvino": openvino,
     "aotinductor": aot_inductor,
+    "torchscript": torchscript,
 }
+
+
+def usual_peers(workloads: Iterable[str]) -> list[str]:
+    """The detectors exist only as TorchScript, which no exporter takes."""
+    scripts = set(workloads) <= set(DETECTORS)
+    return [peer for peer in PEERS if (peer == "torchscript") == scripts]

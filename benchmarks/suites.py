@@ -1,4 +1,4 @@
-"""The sets of workloads: the main 13, the same at other sizes, and models that no schedule is tuned on."""
+"""The sets of workloads: the main 13, those at other sizes, models that no schedule is tuned on, and detectors."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from benchmarks.detectors import DETECTORS, detector
 from benchmarks.workloads import WORKLOADS, Tier, Workload, calibrated, classifier, fixed, unsettle
 
 
@@ -111,5 +112,6 @@ SUITES: dict[str, dict[str, Callable[[], Workload]]] = {
     "main": WORKLOADS,
     "sizes": OTHER_SIZES,
     "held-out": {name: partial(seeded, build) for name, build in HELD_OUT.items()},
+    "detectors": {name: partial(detector, name) for name in DETECTORS},
 }
 EVERY_WORKLOAD = {name: build for suite in SUITES.values() for name, build in suite.items()}

@@ -152,7 +152,7 @@ class _CheckedBoxes(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not torch.compiler.is_dynamo_compiling() and _POOLS_BOXES.match(str(func)):
-            images, boxes, *_ = *args, *(kwargs or {}).values()
+            images, boxes = [*args, *(kwargs or {}).values()][:2]
             if not ((boxes[:, 0] > -1) & (boxes[:, 0] < len(images))).all():
                 raise IndexError(f"a box belongs to none of the {len(images)} images")
         return func(*args, **(kwargs or {}))
