@@ -1,4 +1,4 @@
-"""The sets of workloads: the main 13, those at other sizes, models that no schedule is tuned on, and detectors."""
+"""The sets of workloads: the main 13, other sizes of them, models held out from tuning, and detectors."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`make detectors`: compile the traced detectors with no fallback, and compare their files with TorchScript."""
+"""`make detectors`: compile the traced detectors whole, and compare their files with TorchScript."""
 
 import argparse
 import subprocess
