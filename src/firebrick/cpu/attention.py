@@ -18,7 +18,7 @@ from firebrick.cpu.tile import Tile, Walk, choose_tile, heights, multiply_fittin
 from firebrick.graph import Axis, DType, Shape, Size, sizes
 from firebrick.lang import Variable, elementwise
 from firebrick.plan import Store
-from firebrick.tensor import Expr, Tensor, apply, as_expr, choose, compute, reduce, where
+from firebrick.tensor import Tensor, as_expr, choose, where
 from firebrick.tensor.forms import Attention
 
 
@@ -142,32 +142,6 @@ def _softmax(outer: Scope, scores: Array, scales: Array, seen: Size, rows: Size,
             (column + key * pitch).store(weight)
             total.set(total.get() + weight)
         scope.address(scales[(vector * lanes,)]).store(lang.select(total.get().eq(0), 0, 1 / total.get()))
-
-
-def attention_by_rows(form: Attention) -> Tensor:
-    """As plain reductions. A decoder's single query would fill one lane, and not repay staging its cache."""
-    query, key, value = form.query, form.key, form.value
-    rows, count = query.shape[:-1], key.shape[-2]
-
-    def score(at: Shape) -> Expr:
-        *head, row, column = at
-        total = reduce("add", key.shape[-1:], lambda d: query[(*head, row, *d)] * key[(*head, column, *d)])
-        total = total if form.bias is None else total + form.bias[at]
-        return choose(column <= row, total, -math.inf) if form.causal else total
-
-    scores = compute((*rows, count), score)
-    peak = compute(rows, lambda at: reduce("maximum", (count,), lambda s: scores[at + s]))
-    weights = compute(
-        scores.shape,
-        lambda at: apply("exp", scores[at] - where(peak[at[:-1]].eq(-math.inf), 0, peak[at[:-1]])),
-    )
-    total = compute(rows, lambda at: reduce("add", (count,), lambda s: weights[at + s]))
-
-    def blended(at: Shape) -> Expr:
-        mixed = reduce("add", (count,), lambda s: weights[at[:-1] + s] * value[(*at[:-2], *s, at[-1])])
-        return mixed * where(total[at[:-1]].eq(0), 0, 1 / total[at[:-1]])
-
-    return compute((*rows, value.shape[-1]), blended)
 
 
 def attention(machine: Machine, form: Attention) -> FusedAttention:

@@ -6,7 +6,7 @@ import functools
 from collections import Counter
 from collections.abc import Mapping
 
-from firebrick.cpu.attention import attention, attention_by_rows
+from firebrick.cpu.attention import attention
 from firebrick.cpu.depthwise import depthwise
 from firebrick.cpu.direct import direct
 from firebrick.cpu.expanded import expanded, find_expansion
@@ -18,6 +18,7 @@ from firebrick.cpu.sliding import Problem, Sliding, Window
 from firebrick.cpu.sorting import Sorting
 from firebrick.cpu.tile import MAX_ROWS
 from firebrick.graph import Shape, sizes
+from firebrick.plan.plain import attention_by_rows
 from firebrick.plan.program import Schedule
 from firebrick.tensor import Expr, Function, Tensor, compute, constant, reduce
 from firebrick.tensor.forms import Attention, Convolution, Form, Matmul, Scan, Scatter, Sort

@@ -13,8 +13,8 @@ from firebrick.cpu.sequential import Sequential, result_of
 from firebrick.cpu.site import Site, fill
 from firebrick.graph import DType, Shape, Size, sizes
 from firebrick.lang import Pointer, PointerTo, Value, Variable
-from firebrick.lang.values import SIGNED
-from firebrick.tensor import Expr, Tensor, where
+from firebrick.plan.plain import sort_rank
+from firebrick.tensor import Tensor
 
 # The buffer has room for twice the count, and this many more.
 SPARE_ELEMENTS = 16
@@ -36,7 +36,12 @@ class Sorting(Sequential):
         ranks, buffer = site.local(DType.int64, (length,)), site.local(DType.int64, (2, room, 2))
         sort = site.module.define("merge_sort", [PointerTo(DType.int64)] * 2 + [DType.int64], _merge_sort)
         with site.tasks(site.shape[:-1]) as (outer, row), outer.given(count > 0) as scope:
-            fill(scope, ranks, (length,), lambda at: self._rank(site.operand(self.keys, (*row, *at))))
+            fill(
+                scope,
+                ranks,
+                (length,),
+                lambda at: sort_rank(site.operand(self.keys, (*row, *at)), self.descending),
+            )
             pairs, spare, kept = scope.address(buffer[(0,)]), scope.address(buffer[(1,)]), scope.size(count)
             filled, admitted = Variable(0), Variable(2**63 - 1)
             with scope.over(length) as (inside, i):
@@ -51,15 +56,6 @@ class Sorting(Sequential):
             sort(pairs, spare, filled.get())
             with lang.loop(kept) as place:
                 scope.address(result_of(site)[row])[place] = pairs[2 * place + 1]
-
-    def _rank(self, key: Expr) -> Expr:
-        """An int64 that rises in the order of the result."""
-        if key.dtype.is_float:
-            whole = SIGNED[key.dtype.itemsize]
-            magnitude = abs(key).bitcast(whole)
-            key = where(key.ne(key), whole.limits[1], where(key < 0, -magnitude, magnitude))
-        rank = key.to(DType.int64) ^ (-(2**63) if key.dtype is DType.uint64 else 0)
-        return ~rank if self.descending else rank
 
 
 def _merge_sort(pairs: Pointer, spare: Pointer, count: Value) -> None:

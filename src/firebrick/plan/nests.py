@@ -99,11 +99,16 @@ def cut_at_condition(nest: Nest, axis: Axis, bound: frozenset[Symbol]) -> list[N
     That takes the tests for padding and concatenation out of the loops.
     """
     conditions = (term.args[0] for term in walk(*nest.exprs) if term.op == "choose")
+    # A limit from data may be read ahead of the loop only if each of its turns would read it.
+    limited = len(nest.axes) == len(nest.exprs) == 1 and nest.exprs[0].op == "choose"
+    limit = nest.exprs[0].args[0] if limited and sizes.low(axis.extent) > 0 else None
     for test in walk(*conditions, prune="lookup"):
         if test.op != "nonnegative" or test.symbols - bound != {axis}:
             continue
         slope, rest = sizes.split(test.args[0], axis)
-        if isinstance(slope, Sym) or axis in sizes.symbols(rest) or any(t.op == "lookup" for t in walk(test)):
+        if isinstance(slope, Sym) or axis in sizes.symbols(rest):
+            continue
+        if test is not limit and any(term.op == "lookup" for term in walk(test)):
             continue
         turn = sizes.ceildiv(-rest, slope) if slope > 0 else rest // -slope + 1
         cut = sizes.minimum(sizes.maximum(turn, 0), axis.extent)
