@@ -1,1 +1,2 @@
-"""Schedules for NVIDIA cards, and the calls that run them there."""
+"""Schedules for NVIDIA cards, and the code that runs them there.
+Nothing is imported here: `driver` works without torch, and loading cached code needs no compiler."""
