@@ -5,6 +5,7 @@ import typer
 
 from firebrick.cli.bench import bench
 from firebrick.cli.compile import compile
+from firebrick.cli.doctor import doctor
 from firebrick.cli.inspect import inspect
 from firebrick.cli.output import show
 from firebrick.cli.run import run
@@ -17,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in compile, run, bench, inspect:
+for command in compile, run, bench, inspect, doctor:
     app.command()(command)
 
 

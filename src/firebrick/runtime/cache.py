@@ -61,6 +61,12 @@ def directory() -> str:
     raise FileNotFoundError("there is neither a home nor an XDG_CACHE_HOME")
 
 
+def open_directory() -> str:
+    """The directory, made if need be, or an `OSError` that says why it cannot be used."""
+    os.makedirs(directory(), mode=0o700, exist_ok=True)
+    return _private(directory())
+
+
 def key(subject: str, target: object) -> str:
     """The name of the code for `subject` on `str(target)`, covering everything else that it depends on."""
     python = EXTENSION_SUFFIXES[0]  # names the interpreter's ABI
@@ -85,8 +91,7 @@ def fetch(key: str) -> Code | None:
 def store(key: str, code: Code) -> None:
     content = json.dumps(code.manifest).encode() + b"\n" + code.image
     with contextlib.suppress(OSError):
-        os.makedirs(directory(), mode=0o700, exist_ok=True)
-        folder = _private(directory())
+        folder = open_directory()
         draft = f"{folder}/{key}.{os.urandom(8).hex()}"
         try:
             with open(draft, "xb") as file:
@@ -110,9 +115,13 @@ def _private(folder: str) -> str:
     return folder
 
 
+def entries(folder: str) -> list[tuple[os.stat_result, str]]:
+    with os.scandir(folder) as listing:
+        return [(entry.stat(), entry.path) for entry in listing if entry.is_file()]
+
+
 def _trim(folder: str) -> None:
-    with os.scandir(folder) as entries:
-        files = [(entry.stat(), entry.path) for entry in entries if entry.is_file()]
+    files = entries(folder)
     size = sum(status.st_size for status, _ in files)
     if size <= MAX_BYTES:
         return

@@ -6,7 +6,7 @@ import ctypes
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,7 +95,7 @@ class NativeFunction:
             clocks=0 if clocks is None else address(clocks),
             spares=address(self.spares),
             otherwise=otherwise,
-            fail=lambda words: _fail(manifest, words),
+            fail=lambda words: raise_failure(manifest, words),
             owners=(self, clocks),
         )
         return process.native_callable(entry)
@@ -126,7 +126,7 @@ def _prepare(function: NativeFunction) -> None:
         address(function.constants), address(function.weight_addresses), address(scratch), address(failure)
     )
     if failure[0]:
-        _fail(manifest, failure.tobytes())
+        raise_failure(manifest, failure.tobytes())
 
 
 def _aligned(size: int) -> NDArray[np.uint8]:
@@ -147,7 +147,16 @@ def _slot(name: str, rank: int) -> tuple[Any, int, int, int]:
     )
 
 
-def _fail(manifest: Manifest, words: bytes) -> NoReturn:
+class Messages(Protocol):
+    """What each device's manifest says of the ways that a call can fail."""
+
+    @property
+    def failures(self) -> Sequence[str]: ...
+    @property
+    def requirements(self) -> Sequence[str]: ...
+
+
+def raise_failure(manifest: Messages, words: bytes) -> NoReturn:
     """A failure counts up from 1 for a bad index, and down from -1 for an unmet requirement."""
     failure, index, extent = struct.unpack("3q", words)
     if failure < 0:
