@@ -22,19 +22,16 @@ from firebrick.runtime.library import Library
 from firebrick.runtime.target import Target, host
 from firebrick.tensor import Function, Tensor
 from firebrick.tensor.forms import Given, Weight
+from tests.platforms.plugin import NARROWER
 
 WORK = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
 SHARE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 POISON, GAP = 0xFF, 128
 
-_NARROWER = {
-    "haswell": {"sse2", "sse4.1", "avx", "avx2", "fma"},
-    "x86-64": {"sse2"},
-}
 # The host, and the narrower CPUs whose code it can run. A small cache makes small problems span many blocks.
 TARGETS = {"host": host()} | {
-    name: Target(host().triple, name, frozenset(features), level2_bytes=64 * 1024)
-    for name, features in _NARROWER.items()
+    name: Target(host().triple, name, features, level2_bytes=64 * 1024)
+    for name, features in NARROWER.items()
     if features <= host().features
 }
 
