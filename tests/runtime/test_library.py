@@ -76,3 +76,22 @@ def test_a_process_that_may_not_execute_memory_is_told_why(python):
     if not printed:
         pytest.skip("needs Linux 6.3")
     assert "may not make memory executable" in printed and "MemoryDenyWriteExecute" in printed
+
+
+def test_loading_and_dropping_models_leaves_nothing_behind(python):
+    script = """
+        import gc
+
+        def held_after(loads):
+            for _ in range(loads):
+                firebrick.load("large.brick", threads=1)(rows(40, 256))
+                firebrick.load("counter.brick")([1, 2])
+            gc.collect()
+            with open("/proc/self/statm") as sizes:
+                return np.array([sys.getallocatedblocks(), int(sizes.read().split()[0])])
+
+        before = held_after(100)
+        print(*(held_after(500) - before))
+    """
+    objects, pages = map(int, python(script).split())
+    assert objects < 500 and pages < 1000  # a leak would be at least one of each for every load
