@@ -23,6 +23,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """The interface is imported at its first use, so that reading a file does not load LLVM."""
+    if name in ("ray", "warp"):
+        return import_module(f"firebrick.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'firebrick' has no attribute {name!r}")
     return getattr(import_module("firebrick.api"), name)
