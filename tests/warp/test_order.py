@@ -117,6 +117,16 @@ def local_array(x: Ints, y: Ints):
 
 
 @wp.kernel
+def local_struct(x: Ints, y: Ints):
+    i = wp.tid()
+    assert y[i] >= 0, "must_not(be negative)"
+    particle = Particle()
+    particle.velocity[y[i] % 3] = float(i)
+    particle.velocity.x += 1.0
+    x[i] = int(particle.velocity.x)
+
+
+@wp.kernel
 def prefix_sum(x: Ints, y: Ints):
     i = wp.tid()
     if i > 0:
@@ -210,6 +220,7 @@ INDEPENDENT = [
     mixed_atomics,
     more_writes_than_the_log_holds,
     local_array,
+    local_struct,
 ]
 ORDERED = [
     prefix_sum,

@@ -16,6 +16,7 @@ _FUNCTION = re.compile(
 )
 _STRUCT = re.compile(r"^struct (\w+)\s\{\n(.*?)^\};", re.MULTILINE | re.DOTALL)
 _COMMENT = re.compile(r"^ *//.*\n", re.MULTILINE)
+_STRING = re.compile(r'"(?:\\.|[^"\\\n])*"')
 _DECLARATION = re.compile(
     r"(?!return )(?:const )?(?P<type>\w[\w:<>, ]*(?: ?[*&])?) (?P<name>(?:var|ret)_\w+)"
     r"(?P<initial> = .*|\{.*\})?[;,]?"
@@ -48,10 +49,10 @@ class Source:
         declared = [_DECLARATION.fullmatch(line.strip()) for line in found["parameters"].splitlines()]
         types = {parameter["name"]: parameter["type"] for parameter in declared if parameter}
         parameters, statements = tuple(types), []
-        for line in filter(None, map(str.strip, found["body"].splitlines())):
+        for line in filter(None, map(str.strip, _STRING.sub('""', found["body"]).splitlines())):
             if declaration := _DECLARATION.fullmatch(line):
                 types[declaration["name"]] = declaration["type"]
-                if "var_" in (declaration["initial"] or "") and declaration["type"] != "wp::str":
+                if "var_" in (declaration["initial"] or ""):
                     statements.append(line)
             else:
                 statements.append(line)

@@ -41,7 +41,7 @@ class Access:
     statement: tuple[str, str]  # the function and the line
 
 
-# What is known of a variable: a place, an axis of `tid`, "local" for an array made by the thread, or nothing.
+# What is known of a variable: a place, an axis of `tid`, "local" for the thread's own memory, or nothing.
 Value = Place | int | str | None
 
 _VAR = r"var_\w+"
@@ -138,16 +138,12 @@ class _Walk:
         elif access := access_in(expression):
             self._access(target, *access)
         elif target and _ALIAS.fullmatch(expression):
-            value, fields = self._value(names[0]), re.findall(r"(?:\.|->)(\w+)", expression)
-            if expression.startswith("&") and not fields:
-                self._change(names)
-            if fields:
-                value = Place((*value.path, *fields)) if isinstance(value, Place) else None
+            value = self._field(names[0], expression) if expression[0] == "&" else self._value(names[0])
         elif re.fullmatch(rf"wp::view\({_VAR}{_INDICES}\)", expression):
             value = self._indexed(names[0], names[1:])
         else:
             self._other(expression, names)
-            value = "local" if expression.startswith("wp::fixedarray_") else None
+            value = "local" if expression.startswith(("wp::fixedarray_", "wp::indexref(")) else None
         if target:
             yield target, value
 
@@ -160,6 +156,16 @@ class _Walk:
         for each in {use, Use.READ} if target in self.read else {use}:
             self._note(each, place if isinstance(place, Place) else None)
 
+    def _field(self, base: str, expression: str) -> Value:
+        """What the address of a field of `base` leads to."""
+        value, fields = self._value(base), re.findall(r"(?:\.|->)(\w+)", expression)
+        if isinstance(value, Place) and fields:
+            return Place((*value.path, *fields))
+        if not fields:
+            self._change([base])
+        elsewhere = value != "local" and self.source.leads_to_memory(self.function.types[base])
+        return None if elsewhere else "local"
+
     def _indexed(self, array: str, indices: list[str]) -> Value:
         place = self._value(array)
         if isinstance(place, Place):
@@ -170,9 +176,10 @@ class _Walk:
 
     def _other(self, expression: str, names: list[str]) -> None:
         """A statement that is not a plain access: arithmetic, control flow, or a call."""
-        types = [self.function.types.get(name, "unknown*") for name in names]
+        types = [self.function.types.get(name, "*") for name in names]
+        shared = [kind for name, kind in zip(names, types) if self._value(name) != "local"]
         callees = [callee for callee in calls(expression) if callee not in ("iter_cmp", "assert", "bool")]
-        if any(kind.endswith("*") for kind in types) or any(map(_EFFECTS.fullmatch, callees)):
+        if any(kind.endswith("*") for kind in shared) or any(map(_EFFECTS.fullmatch, callees)):
             raise Doubt(f"it prints, or writes through a reference: {self.statement}")
         if written := re.match(r"[^=]*[^=!<> ] [^=!<> ]*= ", expression):
             self._change(_names(written[0]))
@@ -184,6 +191,8 @@ class _Walk:
             elif callee == "wp::assign":
                 self._change(names[:1])
             elif not _PURE.fullmatch(callee) and callee not in self.source.structs:
+                if any(map(self.source.leads_to_memory, shared)):
+                    raise Doubt(f"it passes memory to {callee}")
                 self._builtin(callee, names, types)
 
     def _call(self, callee: str, expression: str, names: list[str]) -> None:
@@ -196,7 +205,7 @@ class _Walk:
     def _builtin(self, callee: str, names: list[str], types: list[str]) -> None:
         reads_object = _READERS.fullmatch(callee) or _GETTERS.fullmatch(callee)
         takes_id = types[:1] == ["wp::uint64"]
-        if any(map(self.source.leads_to_memory, types)) or (takes_id and not reads_object):
+        if takes_id and not reads_object:
             raise Doubt(f"it calls {callee}")
         if takes_id and callee.startswith("wp::mesh_"):
             mesh = self._value(names[0])
@@ -204,7 +213,7 @@ class _Walk:
                 raise Doubt(f"it uses a mesh that could be any: {self.statement}")
             self._note(Use.MESH, mesh)
         if not _GETTERS.fullmatch(callee):
-            self._change(names[1:] if takes_id else names)
+            self._change([name for name in names[takes_id:] if self._value(name) != "local"])
 
     def _callee(self, name: str) -> Function:
         function = self.functions[name]
