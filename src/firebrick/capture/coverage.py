@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firebrick.capture import places
+from firebrick.capture.script import FrozenSize
 from firebrick.capture.space import Point, Points, Space, evaluate
 from firebrick.capture.subject import Subject, first_accepted, plausible, rejected
 from firebrick.capture.trace import Trace, trace
@@ -43,7 +44,7 @@ def cover(subject: Subject, space: Space, *, oblivious: bool) -> list[Trace]:
         gaps = (p for p in _gaps(space, traces, twins) if p not in tried)
         for point in itertools.chain(gaps, missed):
             tried.add(point)
-            if point in examples or not isinstance(_attempt(subject, space, point), Exception):
+            if point in examples or _is_accepted(subject, space, point):
                 break
         else:
             return traces
@@ -92,6 +93,14 @@ def _size(point: Point) -> tuple[int, int]:
 
 def _attempt(subject: Subject, space: Space, point: Point) -> object:
     return first_accepted(subject, plausible(subject.calls, space.shapes(point)))
+
+
+def _is_accepted(subject: Subject, space: Space, point: Point) -> bool:
+    """A model may reject sizes by design. TorchScript that froze a size does so by accident."""
+    outcome = _attempt(subject, space, point)
+    if isinstance(outcome, FrozenSize):
+        raise rejected(space.shapes(point), outcome) from outcome
+    return not isinstance(outcome, Exception)
 
 
 def _gaps(space: Space, traces: Sequence[Trace], twins: Twins) -> Iterator[Point]:

@@ -24,6 +24,9 @@ from firebrick.graph.reals import Number
 _PLACEMENT = {"device", "layout", "memory_format", "pin_memory", "non_blocking"}
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _ASSERTIONS = ("aten._assert_scalar.", "aten._assert_async.", "aten._linalg_check_errors.")
+# Values have no strides and never change, so a copy is the value itself.
+_COPIES = (torch.ops.aten.clone.default, torch.ops.aten.alias.default, torch.ops.aten.detach.default)
+_SPELLINGS = {**stand_ins.ORIGINALS, torch.ops.aten._unsafe_view.default: torch.ops.aten.view.default}
 _SCALAR_TYPES = {4: torch.int64, 6: torch.float32}  # a schema gives a default type by its number
 _SCALARS = """
     add sub mul floordiv truediv mod pow neg eq ne lt le gt ge and or not min max floor ceil trunc round sqrt
@@ -59,6 +62,8 @@ class Translator:
                 values[node] = getattr(module, node.target)
             elif node.target is operator.getitem:
                 values[node] = args[0][args[1]]
+            elif node.target in _COPIES:
+                values[node] = args[0]
             elif node.op == "call_function" and not _is_size_assertion(node):
                 values[node] = self.call(node, args, kwargs, nodes)
         return nodes, [_argument(value) for value in tree_leaves(args[0])]
@@ -91,7 +96,7 @@ class Translator:
 
     def operation(self, target: Any, args: Any, kwargs: Any) -> tuple[str, dict[str, Argument]]:
         if isinstance(target, torch._ops.OpOverload):
-            overload = stand_ins.ORIGINALS.get(target, target)
+            overload = _SPELLINGS.get(target, target)
             return str(overload), dict(_named(overload._schema, args, kwargs))
         if target is torch.ops.higher_order.cond:
             condition, then, otherwise, operands = args

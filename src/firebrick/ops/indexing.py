@@ -9,7 +9,7 @@ from firebrick.graph import DType, Shape, Size, sizes
 from firebrick.ops.registry import Unsupported, operator
 from firebrick.ops.shapes import axis, broadcast, broadcast_shape, either, replaced, require_rank
 from firebrick.ops.views import reshape
-from firebrick.tensor import Expr, Tensor, compute, lookup, require, where
+from firebrick.tensor import Expr, Tensor, compute, constant, lookup, require, where
 from firebrick.tensor.context import current_origin
 
 # A shape, and for each of its indices, an index into some tensor.
@@ -37,7 +37,9 @@ def ranked(x: Tensor) -> Tensor:
 
 def gathered(x: Tensor, selection: Selection) -> Tensor:
     shape, source = selection
-    return compute(shape, lambda at: x[source(at)])
+    result = compute(shape, lambda at: x[source(at)])
+    # An index that is the same everywhere is checked once, even if nothing is read with it.
+    return compute(shape, lambda _: constant(0, x.dtype)) if 0 in shape else result
 
 
 def select_slices(x: Tensor, dim: int, index: Tensor) -> Selection:

@@ -91,6 +91,9 @@ def item(element: Expr) -> Value:
     """An element as a Python number. The driver reads integers and bools, so that they can be sizes."""
     if element.dtype.is_float:
         return element.to(DType.float64)
+    if element.op == "size" and element.dtype is DType.int64:
+        known: Sym = element.args[0]
+        return known
     least, most = map(int, element.dtype.limits)
     size = recorder().size_from(element, max(least, -MAX_INTEGER), min(most, MAX_INTEGER))
     return truth(size) if element.dtype is DType.bool else size

@@ -1,9 +1,9 @@
 import zipfile
+from typing import NamedTuple
 
 import pytest
 import torch
 import torch.nn.functional as F
-import torchvision
 from torch import Tensor, nn
 
 import firebrick
@@ -146,25 +146,6 @@ def test_a_write_that_a_copy_would_hide_is_refused(function):
         firebrick.compile(torch.jit.script(function), torch.randn(3))
 
 
-def test_a_scripted_retinanet_at_one_size(check):
-    detection = torchvision.models.detection
-    backbone = nn.Conv2d(3, 8, 8, 8)
-    backbone.out_channels = 8
-    head = detection.retinanet.RetinaNetHead(8, 2, 3)
-    for weight in head.parameters():
-        nn.init.normal_(weight, std=0.12)
-    anchors = detection.anchor_utils.AnchorGenerator(((16, 32),), ((1.0,),))
-    detector = detection.RetinaNet(
-        backbone, 3, 64, 96, anchor_generator=anchors, head=head, topk_candidates=30, detections_per_img=5
-    )
-    calls = [([torch.rand(3, 50, 70)],) for _ in range(2)]
-    model = check(
-        torch.jit.script(detector.eval()), examples=calls[0], probes=calls[1:], atol=1e-4, rtol=1e-5
-    )
-    _, (found,) = model(*calls[1])
-    assert len(found["boxes"]) == 5
-
-
 def test_a_raise_that_data_decides_fails_the_call(check):
     def root(x: Tensor):
         assert bool((x >= 0).all())
@@ -194,38 +175,80 @@ def test_a_scripted_module_in_training_mode_is_refused():
         firebrick.compile(torch.jit.script(nn.Dropout()), torch.randn(50))
 
 
-def suppress(boxes: Tensor, scores: Tensor):
-    if boxes.numel() == 0:
-        return torch.empty((0,), dtype=torch.int64, device=boxes.device)
-    return torch.ops.torchvision.nms(boxes + boxes.max(), scores, 0.5)
+def test_what_one_side_of_a_branch_assumes_does_not_bind_the_other(check):
+    def best(x: Tensor):
+        rows = x[x[:, 0] > 0]
+        if rows.size(0) > 0:
+            return rows.reshape(rows.size(0), -1, 2).max(0)[0]
+        return x.new_zeros(2, 2)
+
+    check(torch.jit.script(best), examples=(torch.randn(9, 4),), probes=[(-torch.ones(9, 4),)])
 
 
-def peaks(maps: Tensor, boxes: Tensor):
-    result = maps.new_zeros(boxes.shape[0], maps.shape[1], 2)
-    sides = (boxes[:, 2:] - boxes[:, :2]).clamp(min=1).ceil()
-    for i in range(maps.shape[0]):
-        size = (int(sides[i, 1]), int(sides[i, 0]))
-        resized = F.interpolate(maps[[i]], size=size, mode="bicubic").squeeze(0)
-        result[i, :, 0] = resized.view(maps.shape[1], -1).max(1)[0]
-        result[i, :, 1] = resized.shape[2]
-    return result
+def test_a_branch_whose_sides_differ_in_rank(check):
+    def paired(x: Tensor):
+        rows, found = x[x[:, 0] > 0], [x.sum()]
+        if rows.size(0) > 0:
+            rows = rows.reshape(rows.size(0), -1, 2)
+        found.append(rows.sum(0).flatten() * rows.dim())
+        return found, None
+
+    check(torch.jit.script(paired), examples=(torch.randn(9, 4),), probes=[(-torch.ones(9, 4),)])
 
 
-def test_a_traced_detector_with_scripted_parts(check):
-    scripted_suppress, scripted_peaks = torch.jit.script(suppress), torch.jit.script(peaks)
+def test_a_result_whose_rank_data_decides_is_refused():
+    def either(x: Tensor):
+        return x[None] if bool(x.sum() > 0) else x
 
-    def detect(image, boxes, scores):
-        boxes, scores = boxes[scores > 0.5], scores[scores > 0.5]
-        boxes = boxes[scripted_suppress(boxes, scores)[:5]]
-        maps = torchvision.ops.roi_align(image, F.pad(boxes, (1, 0)), 3, aligned=True)
-        return boxes, scripted_peaks(maps, boxes)
+    with pytest.raises(CompileError, match="different ranks"):
+        firebrick.compile(torch.jit.script(either), torch.randn(3))
 
-    def call(best):
-        corners = torch.rand(20, 2) * 8
-        boxes = torch.cat([corners, corners + 1 + torch.rand(20, 2) * 6], 1)
-        return torch.randn(1, 2, 16, 16), boxes, torch.rand(20) * best
 
-    check(torch.jit.trace(detect, call(1)), examples=call(1), probes=[call(0.6), call(0.1)])
+def test_state_that_is_assigned_after_such_a_branch_is_refused():
+    class Total(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(()))
+
+        def forward(self, x):
+            self.total = self.total + (x[None] if bool(x.sum() > 0) else x).sum()
+            return self.total
+
+    with pytest.raises(CompileError, match="state cannot be assigned"):
+        firebrick.compile(torch.jit.script(Total().eval()), torch.ones(3))
+
+
+def test_a_reshape_that_is_a_view_at_one_size_does_not_split_the_range(check):
+    def cells(x):
+        return x[::2].permute(1, 2, 0).reshape(-1, 3) + 1
+
+    assert (
+        len(check(torch.jit.trace(cells, torch.randn(5, 4, 3)), shapes=[(1, 1, 3), (9, 9, 3)]).graph.variants)
+        == 1
+    )
+
+
+def test_a_write_through_a_reshape_reaches_its_source(check):
+    def bumped(x: Tensor):
+        y = x * 2
+        y.reshape(-1).add_(1)
+        return y
+
+    check(torch.jit.script(bumped), shapes=[(1, 3), (5, 3)])
+
+
+class Span(NamedTuple):
+    ends: tuple[Tensor, Tensor]
+    width: Tensor
+
+
+def test_a_named_tuple_keeps_its_names(check):
+    def spans(x: Tensor):
+        span = Span((x.min(), x.max()), x.max() - x.min())
+        return [span], span.width
+
+    (span,), _ = check(torch.jit.script(spans), shapes=(5,))(torch.arange(5.0))
+    assert (type(span).__name__, span._fields, span.width) == ("Span", Span._fields, 4)
 
 
 def test_a_quantised_layer_is_refused():
@@ -237,15 +260,6 @@ def test_a_quantised_layer_is_refused():
 def test_a_script_needs_examples():
     with pytest.raises(CompileError, match="no example call"):
         firebrick.compile(torch.jit.script(nn.ReLU()))
-
-
-def test_a_frozen_size_is_named_with_its_line():
-    def rows(x):
-        return x.view(int(x.shape[0]), 2, 2)
-
-    line = rows.__code__.co_firstlineno + 1
-    with pytest.raises(CompileError, match=rf"(?s)test_script.py:{line}.*size=\[5, 2, 2\].*freezes"):
-        firebrick.compile(torch.jit.trace(rows, torch.randn(5, 4)), Input(min_shape=(1, 4), max_shape=(8, 4)))
 
 
 def test_an_unknown_operator_is_named_with_its_import(tmp_path):

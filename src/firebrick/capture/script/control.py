@@ -1,8 +1,4 @@
-"""Branches and loops that data decides, as torch's `cond` and `while_loop`.
-
-Those take every tensor as an operand and allow no aliasing or writing. So a block works on copies, and what
-it changes in place is returned with its results and copied back.
-"""
+"""Branches and loops that data decides, as torch's `cond` and `while_loop`."""
 
 from __future__ import annotations
 
@@ -12,44 +8,96 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from firebrick.capture.script.counts import Counts, counts_in, tested_count
+from firebrick.capture.script.operands import Outside, Values, is_packable, packed, unpacked
 from firebrick.capture.script.operators import item
 from firebrick.capture.script.program import Block
+from firebrick.capture.trees import contents
 
-Values = dict[str, Any]
 Run = Callable[[Block, Sequence[Any], Values], list[Any]]
 
-_NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
+
+class Unlike(NotImplementedError):
+    """The sides of a branch yield values that one name cannot stand for."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        super().__init__("the sides of a branch that data decides yield different ranks, types or nestings")
+        self.blocks = blocks
 
 
 def is_plain(blocks: Sequence[Block], values: Mapping[str, Any], carried: Sequence[Any]) -> bool:
     """Whether the blocks carry only tensors and numbers, and change nothing outside but tensors."""
     written = (values[name] for block in blocks for name in block.writes)
-    return all(map(torch.is_tensor, written)) and all(
-        isinstance(x, (torch.Tensor, *_NUMBERS)) for x in carried
-    )
+    return all(map(torch.is_tensor, written)) and all(map(is_packable, carried))
 
 
-def branch(run: Run, condition: Any, blocks: Sequence[Block], values: Values) -> list[Any]:
-    outside = _Outside(blocks, values)
-    samples: list[Any] = []
+def branch(
+    run: Run, condition: Any, blocks: Sequence[Block], values: Values, absent: Any = None
+) -> list[Any]:
+    """`absent` is a count that is 0 on the second side."""
+    outside = Outside(blocks, values)
+    sides: list[tuple[Counts, list[Any]]] = []  # each one's results, and last the tensors that it wrote
 
-    def traced(block: Block) -> Callable[..., Any]:
+    def traced(block: Block, absent: Any) -> Callable[..., Any]:
         def arm(*operands: Any) -> Any:
-            inner = outside.rebuilt(operands)
+            counts = Counts(absent)
+            inner = counts.inside(outside.rebuilt(operands))
             inner |= {name: packed(inner[name]) for name in outside.written}
-            samples[:] = run(block, (), inner)
-            return tuple(map(packed, [*samples, *(inner[name] for name in outside.written)]))
+            yielded = [*run(block, (), inner), [inner[name] for name in outside.written]]
+            sides.append((counts, yielded))
+            if _kinds(yielded) != _kinds(sides[0][1]):
+                raise Unlike(blocks)
+            return tuple(map(packed, filter(is_packable, pytree.tree_leaves(yielded))))
 
         return arm
 
-    results = torch.ops.higher_order.cond(condition, *map(traced, blocks), outside.operands)
-    outside.write_back(results[len(samples) :])
-    return list(map(_unpacked, results, samples))
+    supply = iter(
+        torch.ops.higher_order.cond(condition, *map(traced, blocks, (None, absent)), outside.operands)
+    )
+    (first, ones), (second, others) = sides[:2]
+    known = counts_in(list(filter(torch.is_tensor, outside.operands)))
+
+    def joined(one: Any, other: Any) -> Any:
+        if not isinstance(one, torch.Tensor):
+            return item(next(supply)) if is_packable(one) else one
+        result = next(supply)
+        # Torch forgets a size that comes from data, even one that both sides keep.
+        for d, (m, n) in enumerate(zip(one.shape, other.shape)):
+            if first.outside(m) == second.outside(n) in known:
+                result = result.narrow(d, 0, known[first.outside(m)])
+        return result
+
+    *results, written = pytree.tree_map(joined, ones, others)
+    outside.write_back(written)
+    return list(results)
+
+
+def _kinds(values: Any) -> object:
+    """What must be the same on both sides of a branch."""
+    leaves, nesting = pytree.tree_flatten(values)
+    return nesting, [(x.dtype, x.ndim) if torch.is_tensor(x) else (is_packable(x) or [x]) for x in leaves]
+
+
+def ending(run: Run, condition: Any, blocks: Sequence[Block], values: Values, held: Values) -> list[Any]:
+    """A branch with nothing after it. It may change lists and objects, but for the tensors that are held."""
+    lasting = set(map(id, contents(held)))
+
+    def side(block: Block, arguments: Sequence[Any], inner: Values) -> list[Any]:
+        def tensors() -> list[torch.Tensor]:
+            owners = [inner[name] for name in block.writes if id(values[name]) in lasting]
+            return list(filter(torch.is_tensor, pytree.tree_leaves(owners)))
+
+        before, results = tensors(), run(block, arguments, inner)
+        if list(map(id, tensors())) != list(map(id, before)):
+            raise NotImplementedError("state cannot be assigned after a branch whose sides differ in rank")
+        return results
+
+    return branch(side, condition, blocks, values, tested_count(condition))
 
 
 def loop(run: Run, course: Sequence[Any], carried: Sequence[Any], body: Block, values: Values) -> list[Any]:
     """`course` is the index of the next turn, the most turns, and whether to go on."""
-    outside = _Outside([body], values)
+    outside = Outside([body], values)
     start = [*course, *carried, *(values[name] for name in outside.written)]
 
     def test(index: Any, count: Any, proceed: Any, *_: Any) -> Any:
@@ -60,51 +108,9 @@ def loop(run: Run, course: Sequence[Any], carried: Sequence[Any], body: Block, v
         inner = outside.rebuilt(rest[len(state) :]) | dict(zip(outside.written, state[len(carried) :]))
         position = item(index)
         torch._check(position >= 0)
-        results = run(body, [position, *map(_unpacked, state, carried)], inner)
+        results = run(body, [position, *map(unpacked, state, carried)], inner)
         return tuple(map(packed, [index + 1, count, *results, *state[len(carried) :]]))
 
     final = torch.ops.higher_order.while_loop(test, update, tuple(map(packed, start)), outside.operands)
     outside.write_back(final[3 + len(carried) :])
-    return list(map(_unpacked, final[3:], carried))
-
-
-class _Outside:
-    """The values that some blocks take from the enclosing one."""
-
-    def __init__(self, blocks: Sequence[Block], values: Values) -> None:
-        self.values = {name: values[name] for block in blocks for name in block.reads}
-        self.written = list(dict.fromkeys(name for block in blocks for name in block.writes))
-        self.leaves, self.nesting = pytree.tree_flatten(self.values)
-        self.operands = tuple(
-            x if isinstance(x, torch.SymInt) else packed(x) for x in self.leaves if _varies(x)
-        )
-        tensors = [x.untyped_storage() for x in self.leaves if isinstance(x, torch.Tensor)]
-        if any(sum(s is values[name].untyped_storage() for s in tensors) > 1 for name in self.written):
-            raise NotImplementedError("a block that data decides writes to a tensor that has another name")
-
-    def rebuilt(self, operands: Sequence[Any]) -> Values:
-        supply = iter(operands)
-        leaves = [_unpacked(next(supply), x) if _varies(x) else x for x in self.leaves]
-        values: Values = pytree.tree_unflatten(leaves, self.nesting)
-        return values
-
-    def write_back(self, results: Sequence[torch.Tensor]) -> None:
-        for name, result in zip(self.written, results, strict=True):
-            self.values[name].copy_(result)
-
-
-def _varies(value: Any) -> bool:
-    return isinstance(value, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool)
-
-
-def packed(value: Any) -> torch.Tensor:
-    """A tensor of its own that holds the value."""
-    if isinstance(value, torch.Tensor):
-        return value.clone(memory_format=torch.contiguous_format)
-    if not isinstance(value, _NUMBERS):
-        raise NotImplementedError(f"a block that data decides cannot yield a {type(value).__name__}")
-    return torch.full((), value, dtype=torch.float64 if isinstance(value, float | torch.SymFloat) else None)
-
-
-def _unpacked(value: Any, like: Any) -> Any:
-    return item(value) if isinstance(value, torch.Tensor) and not isinstance(like, torch.Tensor) else value
+    return list(map(unpacked, final[3:], carried))

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from firebrick.capture.script.operators import call, item
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_ON_FLOATS = ("reciprocal", "floor", "ceil", "round", "sqrt", "true_divide")
+_ON_FLOATS = ("reciprocal", "floor", "ceil", "round", "sqrt", "log2", "true_divide")
 
 
 class _Unknown(Exception):

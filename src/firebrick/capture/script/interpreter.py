@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
-from torch.utils._pytree import tree_map_only
 
 from firebrick.capture import places
-from firebrick.capture.script import control, language, operators
+from firebrick.capture.script import control, diagnosis, language, operators
 from firebrick.capture.script.copies import Copies
 from firebrick.capture.script.integers import Integers
 from firebrick.capture.script.language import ScriptError
+from firebrick.capture.script.operands import packed
 from firebrick.capture.script.program import Block, Step
 from firebrick.capture.script.reader import read
 from firebrick.errors import CompileError
@@ -27,7 +27,7 @@ def interpreted(script: Any) -> Callable[..., Any]:
     def forward(*args: Any, **kwargs: Any) -> Any:
         bound = program.signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        interpreter = _Interpreter()
+        interpreter = _Interpreter(program.body)
         for name, values in program.integers.items():
             interpreter.integers.note(held[name], values)
         (result,) = interpreter.run(program.body, list(bound.arguments.values()), held)
@@ -39,16 +39,24 @@ def interpreted(script: Any) -> Callable[..., Any]:
 
 
 class _Interpreter:
-    def __init__(self) -> None:
+    def __init__(self, body: Block) -> None:
+        self.body = body
         self.integers = Integers()
         self.copies = Copies()
         self.tracing = torch.compiler.is_compiling()
-        self.literals: set[str] = set()  # the names of constants, and of lists of them
 
     def run(self, block: Block, arguments: Sequence[Any], outer: Any) -> list[Any]:
-        values = ChainMap(dict(zip(block.parameters, arguments, strict=True)), outer)
-        for step in block.steps:
-            values.update(zip(step.outputs, self.perform(step, values)))
+        values: Any = ChainMap(dict(zip(block.parameters, arguments, strict=True)), outer)
+        for position, step in enumerate(block.steps):
+            try:
+                values.update(zip(step.outputs, self.perform(step, values)))
+            except control.Unlike as unlike:
+                if block is not self.body or unlike.blocks is not step.blocks:
+                    raise
+                # A rank cannot depend on data, so each side gets its own copy of the rest of the program.
+                return control.ending(
+                    self.run, values[step.inputs[0]], block.endings(position), values, outer
+                )
         results = [values[name] for name in block.results]
         self.copies.check_read(results)
         return results
@@ -66,7 +74,7 @@ class _Interpreter:
         except (RuntimeError, IndexError) as error:
             if self.tracing:
                 raise
-            raise ScriptError(self.explain(step, inputs, error)) from error
+            raise diagnosis.failure(self.body, step, values, error) from error
         if step.kind.endswith("Unpack") and len(result) != len(step.outputs):
             raise ScriptError(
                 f"there are {len(result)} values to unpack, but their count is fixed at {len(step.outputs)}"
@@ -75,8 +83,6 @@ class _Interpreter:
 
     def evaluate(self, step: Step, inputs: list[Any]) -> Any:
         library, name = step.kind.split("::")
-        if name == "Constant" or (name == "ListConstruct" and self.literals.issuperset(step.inputs)):
-            self.literals.update(step.outputs)
         if library in ("aten", "prim"):
             if name in language.GENERAL:
                 return language.GENERAL[name](*inputs)
@@ -87,6 +93,8 @@ class _Interpreter:
         match name if library == "prim" else None:
             case "Constant":
                 return step.detail
+            case "TupleConstruct":
+                return step.detail(*inputs) if step.detail else tuple(inputs)
             case "GetAttr":
                 return inputs[0][step.detail]
             case "SetAttr":
@@ -94,7 +102,7 @@ class _Interpreter:
             case "isinstance":
                 return any(language.is_instance(inputs[0], kind) for kind in step.detail)
             case "NumToTensor":
-                tensor = control.packed(inputs[0])
+                tensor = packed(inputs[0])
                 self.integers.note(tensor, inputs[0])
                 return tensor
         if step.schema is None or len(step.schema.arguments) != len(inputs):
@@ -103,9 +111,15 @@ class _Interpreter:
                 "tensor operators, or compile the Python module."
             )
         arguments = operators.prepared(step.schema, inputs)
+        if self.tracing and step.kind == "aten::reshape" and self.is_never_written(step.outputs):
+            # Whether it can be a view depends on which sizes are 1, and asking would split the range.
+            return packed(arguments[0]).view(arguments[1])
         if library != "aten" or not self.tracing:
             return operators.call(step.schema, arguments)
         return self.integers.call(step.schema, arguments)
+
+    def is_never_written(self, names: Sequence[str]) -> bool:
+        return self.body.written.isdisjoint(self.body.origins(names))
 
     def number(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
@@ -118,7 +132,7 @@ class _Interpreter:
         if not _from_data(condition):
             return self.run(then if condition else otherwise, (), values)
         if then.raises or otherwise.raises:
-            torch._assert_async(control.packed(condition) != then.raises, "the script raises an error")
+            torch._assert_async(packed(condition) != then.raises, "the script raises an error")
             return self.run(otherwise if then.raises else then, (), values)
         if not control.is_plain(blocks, values, ()):
             raise NotImplementedError("a branch that data decides cannot change a list or an attribute")
@@ -146,22 +160,6 @@ class _Interpreter:
     def note_copies(self, results: list[Any], block: Block, names: Sequence[str], values: Any) -> None:
         for result, name in zip(results, names):
             self.copies.note(result, [values[each] for each in block.origins([name]) if each in block.reads])
-
-    def explain(self, step: Step, inputs: list[Any], error: Exception) -> str:
-        """A trace holds as constants the sizes that passed through Python. Those are the likely cause."""
-        shapes = tree_map_only(torch.Tensor, lambda x: tuple(x.shape), inputs)
-        given = [f"{shape}" for x, shape in zip(inputs, shapes) if isinstance(x, torch.Tensor)]
-        constants = [
-            f"{a.name}={value}"
-            for a, name, value in zip(step.schema.arguments if step.schema else (), step.inputs, inputs)
-            if name in self.literals and isinstance(value, int | list) and a.name not in ("dim", "alpha")
-        ]
-        frozen = f", with the constants {', '.join(constants)}" if constants else ""
-        return (
-            f"`{step.kind}` fails on shapes {', '.join(given)}{frozen}: {error}\n"
-            "A trace freezes any size that passes through Python, as with `int` or `len`. "
-            "If this one should vary, trace the model without that, or script it."
-        )
 
 
 def _from_data(value: Any) -> bool:

@@ -84,7 +84,6 @@ CONVERSIONS: dict[str, Callable[[Any], Any]] = {
 GENERAL: dict[str, Callable[..., Any]] = {
     "ListConstruct": lambda *items: list(items),
     "DictConstruct": lambda *items: dict(zip(items[::2], items[1::2])),
-    "TupleConstruct": lambda *items: items,
     "CreateObject": dict,
     "ListUnpack": lambda items: items,
     "TupleUnpack": lambda items: items,

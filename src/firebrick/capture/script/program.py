@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,10 +15,11 @@ class Step:
     kind: str  # as `aten::add`
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    blocks: tuple[Block, ...]
-    schema: Any  # None for a construct of the language
-    detail: Any  # a constant's value, an attribute's name, or the type that is tested for
-    line: Line | None
+    blocks: tuple[Block, ...] = ()
+    schema: Any = None  # None for a construct of the language
+    detail: Any = None  # a constant's value, an attribute's name, a tuple's class, or the types to test for
+    line: Line | None = None
+    traced: bool = False  # as opposed to scripted, where every constant is one that its author wrote
 
     def aliased(self, written: bool) -> list[str]:
         """The inputs that the step writes to, or else those that its results may be views of."""
@@ -27,11 +28,9 @@ class Step:
         pairs = zip(self.inputs, self.schema.arguments)
         return [name for name, a in pairs if a.alias_info and (a.alias_info.is_write or not written)]
 
-    def sources(self, names: set[str]) -> list[str]:
-        """What its results, or its blocks' parameters, may be views of, if any of those is named."""
-        if names.isdisjoint((*self.outputs, *(name for block in self.blocks for name in block.parameters))):
-            return []
-        return [*self.aliased(written=False), *(name for block in self.blocks for name in block.results)]
+    @property
+    def yielded(self) -> list[str]:
+        return [name for block in self.blocks for name in block.results]
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,15 @@ class Block:
             yield step
             for block in step.blocks:
                 yield from block.walk()
+
+    @cached_property
+    def makers(self) -> dict[str, Step]:
+        """The step that gives each name its value, as a result or as a parameter of one of its blocks."""
+        return {
+            name: step
+            for step in self.walk()
+            for name in (*step.outputs, *(name for block in step.blocks for name in block.parameters))
+        }
 
     @cached_property
     def reads(self) -> tuple[str, ...]:
@@ -65,11 +73,30 @@ class Block:
 
     def origins(self, names: Iterable[str]) -> set[str]:
         """These names, and those of all that their values may be views of."""
-        found = set(names)
-        while more := {name for step in self.walk() for name in step.sources(found) if name not in found}:
-            found |= more
+        return self._reached(names, lambda step: (*step.aliased(written=False), *step.yielded))
+
+    def ancestors(self, name: str) -> set[str]:
+        """This name, and those of all that its value is computed from."""
+        return self._reached([name], lambda step: (*step.inputs, *step.yielded))
+
+    def _reached(self, names: Iterable[str], sources: Callable[[Step], Iterable[str]]) -> set[str]:
+        found, pending = set(), list(names)
+        while pending:
+            if (name := pending.pop()) not in found:
+                found.add(name)
+                pending += sources(self.makers[name]) if name in self.makers else ()
         return found
 
     @property
     def raises(self) -> bool:
         return any(step.kind == "prim::RaiseException" for step in self.steps)
+
+    def endings(self, position: int) -> list[Block]:
+        """Each side of the branch at this position, followed by all that comes after the branch."""
+        branch, rest = self.steps[position], self.steps[position + 1 :]
+
+        def ending(side: Block) -> Block:
+            named = (Step("prim::unchecked_cast", (a,), (b,)) for a, b in zip(side.results, branch.outputs))
+            return replace(self, parameters=(), steps=(*side.steps, *named, *rest))
+
+        return list(map(ending, branch.blocks))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import re
 import warnings
+from collections import namedtuple
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -13,12 +16,17 @@ from torch.utils._pytree import tree_map
 
 from firebrick.capture.places import Line
 from firebrick.capture.script.program import Block, Step
+from firebrick.capture.trees import is_ordinary
 from firebrick.errors import CompileError
 
 Script = torch.jit.ScriptModule | torch.jit.ScriptFunction  # type: ignore[type-arg]
 
 # Scripted code gives its place as Python does, and traced code as `model.py(12): forward`.
 _PLACE = re.compile(r'File "([^"]+)", line (\d+)|^(\S.*?)\((\d+)\): ', re.MULTILINE)
+# A file that was stripped of its places has only its own `code/`, which may have been traced.
+_SCRIPTED = re.compile(r'\s*File "(?!code/)')
+
+_schema = cache(torch._C.parse_schema)
 
 
 @dataclass(frozen=True)
@@ -35,18 +43,18 @@ class _HoldsObject(Exception):
 def read(script: Any) -> tuple[Program, dict[str, Any]]:
     """The program, and the values that it starts with: its tensor constants, and `self` as nested dicts."""
     try:
-        return _read(script)
+        return _read(script, opens_objects=False)
     except _HoldsObject:
         if getattr(script, "training", False):
             raise CompileError(
                 "The module is in training mode. Call .eval() on it before compiling."
             ) from None
-    # Freezing puts the fields into the graph.
+    # Freezing puts the fields into the graph, but for those of an attribute that `forward` assigns.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*deprecated")
         frozen = torch.jit.freeze(script, optimize_numerics=False) if hasattr(script, "training") else script
     try:
-        return _read(frozen)
+        return _read(frozen, opens_objects=True)
     except _HoldsObject as held:
         raise CompileError(
             f"The TorchScript module holds a `{held}`, which is not supported. Keep tensors as attributes, "
@@ -54,14 +62,14 @@ def read(script: Any) -> tuple[Program, dict[str, Any]]:
         ) from None
 
 
-def _read(script: Any) -> tuple[Program, dict[str, Any]]:
+def _read(script: Any, opens_objects: bool) -> tuple[Program, dict[str, Any]]:
     is_module = isinstance(script, torch.jit.ScriptModule)
     if is_module and not script._c._has_method("forward"):
         raise CompileError("The TorchScript module has no `forward`. Script or trace one that calls it.")
     if is_module and (script._forward_hooks or script._forward_pre_hooks):
         raise CompileError("The TorchScript module has forward hooks. Move their work into `forward`.")
     function = script._c._get_method("forward") if is_module else script
-    graph, reader = function.inlined_graph, _Reader()
+    graph, reader = function.inlined_graph, _Reader(opens_objects)
     if is_module:
         this = next(graph.inputs()).debugName()
         reader.modules[this] = script._c, reader.held.setdefault(this, {})
@@ -84,7 +92,8 @@ def _read(script: Any) -> tuple[Program, dict[str, Any]]:
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, opens_objects: bool) -> None:
+        self.opens_objects = opens_objects
         self.held: dict[str, Any] = {}
         self.modules: dict[str, tuple[Any, dict[str, Any]]] = {}  # each with the dict that stands for it
 
@@ -107,10 +116,13 @@ class _Reader:
             self.attribute(inputs[0], detail, node.output() if outputs else node.inputsAt(1))
         elif kind == "prim::isinstance":
             detail = node.tys("types")
+        elif kind == "prim::TupleConstruct":
+            detail = _named_tuple(node.output().type())
         text = node.schema()
-        schema = None if text == "(no schema)" else torch._C.parse_schema(text)
+        schema = None if text == "(no schema)" else _schema(text)
         blocks = tuple(map(self.block, node.blocks()))
-        return Step(kind, inputs, outputs, blocks, schema, detail, _line(node))
+        source = node.sourceRange()
+        return Step(kind, inputs, outputs, blocks, schema, detail, _line(source), not _SCRIPTED.match(source))
 
     def attribute(self, owner: str, name: str, value: Any) -> None:
         if owner not in self.modules:
@@ -118,14 +130,39 @@ class _Reader:
         module, attributes = self.modules[owner]
         if torch._C.ModuleDict(module).contains(name):  # type: ignore[attr-defined]
             self.modules[value.debugName()] = module.getattr(name), attributes.setdefault(name, {})
+        elif self.opens_objects and "__torch__" in str(value.type()):
+            attributes[name] = _on_host(_fields(module, name, value))
         else:
             _require_plain(value)
             attributes[name] = _on_host(module.getattr(name))
 
 
+def _fields(module: Any, name: str, value: Any) -> Any:
+    """An attribute that holds an object or None. Python sees the fields if it has the object's class."""
+    with contextlib.suppress(RuntimeError):
+        held = module.getattr(name)
+        if held is None or isinstance(held, tuple):
+            return held
+        if is_ordinary(held):
+            return dict(vars(held))
+    _require_plain(value)
+
+
 def _require_plain(value: Any) -> None:
     if "__torch__" in str(value.type()):
         raise _HoldsObject(str(value.type()).removeprefix("__torch__."))
+
+
+def _named_tuple(kind: Any) -> Any:
+    """The class for a tuple whose type reads `NamedTuple(a : Tensor, b : int)`."""
+    if not (text := kind.str()).startswith("NamedTuple("):
+        return None
+    fields = re.match(
+        ".*?".join(rf"(\w+) : {re.escape(each.str())}" for each in kind.elements()), text.partition("(")[2]
+    )
+    return namedtuple(
+        kind.annotation_str.rpartition(".")[2], fields.groups() if fields else (), module="__torch__"
+    )
 
 
 def _names(values: Any) -> tuple[str, ...]:
@@ -141,7 +178,7 @@ def _on_host(value: Any) -> Any:
     return tree_map(moved, value)
 
 
-def _line(node: Any) -> Line | None:
+def _line(source: str) -> Line | None:
     """The innermost line that is not torch's own."""
-    found = ((a or c, int(b or d)) for a, b, c, d in _PLACE.findall(node.sourceRange()))
+    found = ((a or c, int(b or d)) for a, b, c, d in _PLACE.findall(source))
     return next((line for line in found if not re.search(r"[/\\]torch[/\\]", line[0])), None)
