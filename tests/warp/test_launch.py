@@ -171,6 +171,17 @@ def test_other_internals_are_noticed_and_launches_stay_right(monkeypatch, name, 
     assert total.numpy()[0] == 60_000 * 32 and (each.numpy() == 32).all()
 
 
+def test_a_first_launch_inside_a_capture_puts_the_self_test_off(monkeypatch):
+    monkeypatch.setattr(firebrick.warp, "_tested", False)
+    monkeypatch.setattr(firebrick.warp, "_launching", None)
+    x = wp.full(3, 2.0)
+    with wp.ScopedCapture(force_module_load=False) as capture:
+        launch(square, 3, [x, x])
+    wp.capture_launch(capture.graph)
+    launch(square, 3, [x, x])
+    assert (x.numpy() == 16).all() and firebrick.warp._launching
+
+
 def test_warp_is_imported_at_first_use():
     code = "import firebrick, sys; assert 'warp' not in sys.modules; assert callable(firebrick.warp.launch)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -76,10 +76,13 @@ def _test() -> None:
         if _tested:
             return
         try:
-            passed, cause = import_module("firebrick.warp.self_test").passes(), "a wrong result"
+            launching = import_module("firebrick.warp.launching")
+            if launching.is_suspended():
+                return
+            passed, cause = import_module("firebrick.warp.self_test").passes(), "an unexpected result"
         except Exception as error:
             passed, cause = False, repr(error)
-        _launching, _tested = import_module("firebrick.warp.launching") if passed else None, True
+        _launching, _tested = launching if passed else None, True
     if not passed:
         warnings.warn(
             f"Warp {wp.__version__} failed Firebrick's self-test with {cause}, so launches on the CPU run on "

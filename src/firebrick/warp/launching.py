@@ -108,11 +108,17 @@ def _source(binary: str) -> Source | None:
         return None
 
 
+def is_suspended() -> bool:
+    """Whether Warp is in a mode in which it has to see every launch."""
+    config = wp.config
+    watched = config.enable_cpu_blocks or config.enable_array_function_overrides or config.print_launches
+    return watched or context.runtime._apic_capture is not None
+
+
 def launch(
     kernel: Any, dim: Any, values: Sequence[Any], device: Any, record_tape: bool = False
 ) -> Prepared | None:
     """Does what `wp.launch` does for a plain launch. Returns None, having done nothing, for any other."""
-    config = wp.config
     dim, size = context._normalize_launch_dim(dim)
     if (
         not 0 < size < 2**31
@@ -120,10 +126,7 @@ def launch(
         or len(values) != len(kernel.adj.args)
         or not kernel.uses_warp_entry_point_abi
         or (record_tape and context.runtime.tape is not None)
-        or context.runtime._apic_capture is not None
-        or config.enable_cpu_blocks
-        or config.enable_array_function_overrides
-        or config.print_launches
+        or is_suspended()
     ):
         return None
     with loading:
