@@ -17,8 +17,8 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
 from firebrick.capture.places import Line
+from firebrick.capture.symbols import SYMBOLIC
 
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _CONVERSION = re.compile(r"(?<![\w.])(int|float)\(")
 
 
@@ -30,7 +30,7 @@ class _Conversion(type):
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         (plain,) = cls.__bases__
-        if len(args) != 1 or not isinstance(args[0], (*_SYMBOLIC, FakeTensor)):
+        if len(args) != 1 or not isinstance(args[0], (*SYMBOLIC, FakeTensor)):
             return plain(*args, **kwargs)
         number = args[0].item() if isinstance(args[0], FakeTensor) else args[0]
         if isinstance(number, torch.SymBool):
@@ -51,7 +51,7 @@ def kept_symbolic(modules: Iterable[ModuleType]) -> Iterator[None]:
         return value.shape[0] if type(value) is FakeTensor and value.ndim else length(value)
 
     def sqrt(value: Any, /) -> Any:
-        return torch.sym_sqrt(value) if isinstance(value, _SYMBOLIC) else root(value)
+        return torch.sym_sqrt(value) if isinstance(value, SYMBOLIC) else root(value)
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(builtins, "len", len_))

@@ -16,9 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firebrick.capture import places
+from firebrick.capture.attempts import first_accepted, plausible, rejected
 from firebrick.capture.script import FrozenSize
 from firebrick.capture.space import Point, Points, Space, evaluate
-from firebrick.capture.subject import Subject, first_accepted, plausible, rejected
+from firebrick.capture.subject import Subject
 from firebrick.capture.trace import Trace, trace
 from firebrick.errors import CompileError
 from firebrick.graph import Symbol, sizes

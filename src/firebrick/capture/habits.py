@@ -11,10 +11,11 @@ import torch
 
 from firebrick.capture import trees
 from firebrick.capture.assertions import find_assertions
+from firebrick.capture.attempts import first_accepted, plausible, rejected, synthetic
 from firebrick.capture.calls import Inputs, shapes_of
 from firebrick.capture.closeness import agree
 from firebrick.capture.replica import holdings
-from firebrick.capture.subject import Eager, Subject, first_accepted, plausible, rejected, synthetic
+from firebrick.capture.subject import Eager, Subject
 from firebrick.capture.tensors import private
 from firebrick.errors import CompileError
 

@@ -12,13 +12,12 @@ import sympy
 import torch
 from torch._library.fake_impl import FakeImplCtx
 from torch.fx.experimental import _config as fx_config
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.functions import CeilToInt, FloorDiv, IntTrueDiv
 
 from firebrick.capture import composites, fused, stand_ins
-from firebrick.capture.symbols import Inexpressible, size_of
+from firebrick.capture.symbols import Inexpressible, is_from_data, size_of
 from firebrick.graph import Size, sizes
 
 _DROPOUTS = (
@@ -70,7 +69,7 @@ def _squeeze(function: Any, input: torch.Tensor, *dims: Any, **named: Any) -> An
     """A trace would assume that a dynamic size is not 1. Asking makes that a guard, or a check on data."""
     chosen = tree_leaves((dims, named)) or range(input.ndim)
     for size in (input.shape[d] for d in chosen if input.ndim):
-        if free_unbacked_symbols(size):
+        if is_from_data(size):
             torch._check(size != 1)
         else:
             bool(size == 1)
@@ -97,10 +96,6 @@ def _numbered(index: Any) -> Any:
     return tuple([_numbered(each) for each in index]) if isinstance(index, tuple) else index
 
 
-def _from_data(number: Any) -> bool:
-    return isinstance(number, torch.SymInt) and bool(free_unbacked_symbols(number))
-
-
 def _set_item(function: Any, tensor: torch.Tensor, index: Any, value: Any) -> None:
     """Some releases ask whether the shapes are equal, which a slice by data cannot answer."""
     index = _numbered(index)
@@ -109,7 +104,7 @@ def _set_item(function: Any, tensor: torch.Tensor, index: Any, value: Any) -> No
         isinstance(value, torch.Tensor)
         and not torch.compiler.is_dynamo_compiling()
         and all(type(part) in _VIEWING for part in parts)
-        and any(_from_data(end) for p in parts if isinstance(p, slice) for end in (p.start, p.stop))
+        and any(is_from_data(end) for p in parts if isinstance(p, slice) for end in (p.start, p.stop))
     ):
         view = tensor[index]
         view = view[(None,) * (value.ndim - view.ndim)]

@@ -7,13 +7,21 @@ from functools import reduce
 from typing import Any
 
 import sympy
+import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from firebrick.graph import Size, Sym, reals, sizes
 from firebrick.graph.reals import Number, Real
 
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
 
 class Inexpressible(Exception):
     """The expression depends on data, or uses a function that sizes do not have."""
+
+
+def is_from_data(number: object) -> bool:
+    return isinstance(number, SYMBOLIC) and bool(free_unbacked_symbols(number.node.expr))
 
 
 def size_of(expression: Any, symbols: Mapping[sympy.Symbol, Size]) -> Size:

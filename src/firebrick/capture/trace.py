@@ -98,12 +98,12 @@ def _placeholders(
     program: ExportedProgram, own: Iterator[str]
 ) -> tuple[dict[str, str], dict[str, NDArray[Any]]]:
     """Our name for each placeholder, and the tensors that torch found by itself, named for their content."""
-    names, constants = {}, {}
+    names, constants, found = {}, {}, {**program.state_dict, **program.constants}
     for spec in program.graph_signature.input_specs:
         if spec.kind == InputKind.USER_INPUT:
             names[spec.arg.name] = next(own)
             continue
-        value = {**program.state_dict, **program.constants}.get(spec.target or "")
+        value = found.get(spec.target or "")
         if not isinstance(value, torch.Tensor):
             raise CompileError("The model uses an operator with side effects or a custom class. Remove it.")
         array = to_array(value)

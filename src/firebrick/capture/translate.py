@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves, tree_map
 
 from firebrick.capture import places, stand_ins
-from firebrick.capture.symbols import Inexpressible, number_of, size_of
+from firebrick.capture.symbols import SYMBOLIC, Inexpressible, number_of, size_of
 from firebrick.capture.tensors import dtype_of
 from firebrick.errors import CompileError
 from firebrick.graph import Argument, Block, Node, Ref, Size, TensorType
@@ -22,7 +22,7 @@ from firebrick.graph.nodes import flattened
 from firebrick.graph.reals import Number
 
 _PLACEMENT = {"device", "layout", "memory_format", "pin_memory", "non_blocking"}
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
 _ASSERTIONS = ("aten._assert_scalar.", "aten._assert_async.", "aten._linalg_check_errors.")
 # Values have no strides and never change, so a copy is the value itself.
 _COPIES = (torch.ops.aten.clone.default, torch.ops.aten.alias.default, torch.ops.aten.detach.default)
@@ -85,7 +85,7 @@ class Translator:
         suffixes = [""] if len(examples) == 1 else [f".{i}" for i in range(len(examples))]
         results = tuple(self.names.fresh(node.name + suffix) for suffix in suffixes)
         for name, example in zip(results, examples):
-            if isinstance(example, (*_SYMBOLIC, int, float)):
+            if isinstance(example, (*SYMBOLIC, int, float)):
                 try:
                     self.numbers[name] = number_of(_expression(example), self.symbols)
                 except Inexpressible:
@@ -124,7 +124,7 @@ class Translator:
 
 
 def _expression(number: Any) -> Any:
-    return number.node.expr if isinstance(number, _SYMBOLIC) else number
+    return number.node.expr if isinstance(number, SYMBOLIC) else number
 
 
 def _is_size_assertion(node: fx.Node) -> bool:
@@ -140,7 +140,7 @@ def _is_size_assertion(node: fx.Node) -> bool:
 def _is_about_layout(node: fx.Node) -> bool:
     if str(node.target).startswith(("aten.sym_storage_offset.", "aten.sym_stride.")):
         return True
-    return any(isinstance(x.meta.get("val"), _SYMBOLIC) and _is_about_layout(x) for x in node.all_input_nodes)
+    return any(isinstance(x.meta.get("val"), SYMBOLIC) and _is_about_layout(x) for x in node.all_input_nodes)
 
 
 def _named(schema: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, Argument]]:

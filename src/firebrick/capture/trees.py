@@ -11,11 +11,12 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from firebrick.capture.symbols import SYMBOLIC
 from firebrick.errors import CompileError
 from firebrick.graph.signature import Fixed, Leaf, Nest, Tree
 
 Kind = Literal["tuple", "list", "dict", "record"]
-NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
+NUMBERS = (bool, int, float, *SYMBOLIC)
 
 
 def flatten(value: Any, name: str, leaves: list[tuple[str, Any]], *, numbers: bool = False) -> Tree:

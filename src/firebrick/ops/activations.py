@@ -8,17 +8,13 @@ from typing import Literal
 from firebrick.ops.promotion import float_type, number_type, pointwise, times
 from firebrick.ops.registry import Scalar, Unsupported, operator
 from firebrick.ops.shapes import axis
-from firebrick.ops.unary import Unary, exp, expm1, log1p
+from firebrick.ops.unary import Unary, clamped, exp, expm1, log1p
 from firebrick.ops.views import narrow
 from firebrick.tensor import Expr, Tensor, apply, as_expr, require, where
 
 
 def _activate(x: Tensor, function: Unary) -> Tensor:
     return pointwise(function, x, rule=float_type)
-
-
-def _between(x: Expr, least: Scalar, most: Scalar) -> Expr:
-    return apply("minimum", apply("maximum", x, as_expr(least, x.dtype)), as_expr(most, x.dtype))
 
 
 @operator("aten.relu")
@@ -29,7 +25,7 @@ def relu(x: Tensor) -> Tensor:
 @operator("aten.hardtanh")
 @operator("aten.relu6", min_val=0, max_val=6)
 def hardtanh(x: Tensor, min_val: Scalar, max_val: Scalar) -> Tensor:
-    return pointwise(lambda v: _between(v, min_val, max_val), x, rule=number_type)
+    return pointwise(lambda v: clamped(v, min_val, max_val), x, rule=number_type)
 
 
 @operator("aten.threshold")
@@ -99,12 +95,12 @@ def mish(x: Tensor) -> Tensor:
 
 @operator("aten.hardsigmoid")
 def hardsigmoid(x: Tensor) -> Tensor:
-    return _activate(x, lambda v: _between(v + 3, 0, 6) * (1 / 6))
+    return _activate(x, lambda v: clamped(v + 3, 0, 6) * (1 / 6))
 
 
 @operator("aten.hardswish")
 def hardswish(x: Tensor) -> Tensor:
-    return _activate(x, lambda v: v * (_between(v + 3, 0, 6) * (1 / 6)))
+    return _activate(x, lambda v: v * (clamped(v + 3, 0, 6) * (1 / 6)))
 
 
 @operator("aten.softplus")
@@ -126,7 +122,7 @@ def hardshrink(x: Tensor, lambd: float) -> Tensor:
 
 @operator("aten.softshrink")
 def softshrink(x: Tensor, lambd: float) -> Tensor:
-    return _activate(x, lambda v: v - _between(v, -lambd, lambd))
+    return _activate(x, lambda v: v - clamped(v, -lambd, lambd))
 
 
 @operator("aten.glu")

@@ -7,8 +7,9 @@ from typing import Literal
 from firebrick.graph import DType, Shape, Size, sizes
 from firebrick.ops.promotion import cast, widened
 from firebrick.ops.registry import operator
-from firebrick.ops.resampling import clamped, cubic_weights, weighted
+from firebrick.ops.resampling import cubic_weights, weighted
 from firebrick.ops.shapes import conform, require_rank
+from firebrick.ops.unary import clamped
 from firebrick.tensor import Expr, Tensor, apply, as_expr, compute, constant, lookup, require, where
 
 # Torch's numbers for the modes.

@@ -12,8 +12,8 @@ from firebrick.graph import DType, Shape, Size, sizes
 from firebrick.ops.promotion import cast, widened
 from firebrick.ops.recorder import recorder
 from firebrick.ops.registry import operator
-from firebrick.ops.resampling import clamped
 from firebrick.ops.shapes import conform, require_rank
+from firebrick.ops.unary import clamped
 from firebrick.ops.views import permute
 from firebrick.tensor import Expr, Tensor, apply, as_expr, choose, compute, lookup, reduce, require, where
 from firebrick.tensor.expr import checked

@@ -10,6 +10,7 @@ from firebrick.graph import DType, Shape, Size, reals, sizes
 from firebrick.ops.promotion import cast, widened
 from firebrick.ops.registry import Known, operator
 from firebrick.ops.shapes import replaced, require_rank
+from firebrick.ops.unary import clamped
 from firebrick.tensor import Expr, Tensor, apply, as_expr, choose, compute, lookup, reduce, require, where
 
 # Up to this sum of the result's sizes, eager resizes an image with a kernel of its own, which finds the
@@ -53,10 +54,6 @@ class Resize:
 
     def shape(self, x: Tensor) -> Shape:
         return replaced(x.shape, self.d, self.outputs)
-
-
-def clamped(value: Expr, least: Size, most: Size) -> Expr:
-    return apply("minimum", apply("maximum", value, least), most)
 
 
 def _nearest(x: Tensor, resize: Resize, exact: bool = False) -> Tensor:

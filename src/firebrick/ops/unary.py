@@ -8,8 +8,8 @@ from functools import partial
 
 from firebrick.graph import DType
 from firebrick.ops.promotion import bits_type, float_type, number_type, pointwise, result_type
-from firebrick.ops.registry import operator
-from firebrick.tensor import Expr, Tensor, apply, where
+from firebrick.ops.registry import Scalar, operator
+from firebrick.tensor import Expr, Tensor, apply, as_expr, where
 
 Unary = Callable[[Expr], Expr]
 
@@ -21,6 +21,10 @@ _HUGE = 2.0**28
 
 def unary(x: Tensor, function: Unary, rule: Callable[..., DType] = result_type) -> Tensor:
     return pointwise(function, x, rule=rule)
+
+
+def clamped(x: Expr, least: Scalar, most: Scalar) -> Expr:
+    return apply("minimum", apply("maximum", x, as_expr(least, x.dtype)), as_expr(most, x.dtype))
 
 
 def _cosine_of(sine: Expr) -> Expr:

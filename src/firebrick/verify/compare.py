@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import torch
-
-from firebrick.capture.calls import Inputs, shapes_of
+from firebrick.capture.calls import shapes_of
 from firebrick.capture.closeness import agree, distance, rounding
-from firebrick.capture.subject import Eager, Subject
-from firebrick.capture.tensors import to_tensor
+from firebrick.capture.subject import Subject
 from firebrick.errors import CompileError, InputError
-from firebrick.graph import Graph, Variant
+from firebrick.graph import Graph
 from firebrick.verify.compiled import Compiled, run
 from firebrick.verify.localise import check_node, difference, observed
-from firebrick.verify.replay import is_arbitrary, replay, resolved
-from firebrick.verify.sensitivity import Jitter, allowances
-from firebrick.verify.trials import trials, variant_for
+from firebrick.verify.replay import is_arbitrary, is_random
+from firebrick.verify.sensitivity import allowances
+from firebrick.verify.trials import Trial, trials, variant_for
 
 # Beyond this multiple of plain rounding, eager's own error is too large to vouch for anything.
 _MOST_SENSITIVE = 100
@@ -26,54 +22,6 @@ _MOST_SENSITIVE = 100
 
 class Unfaithful(CompileError):
     """The graph, even when torch runs it, is not what the model does."""
-
-
-@dataclass(frozen=True)
-class Trial:
-    """Some calls in a row with the same inputs. An outcome lists each one's results and then its inputs."""
-
-    subject: Subject
-    graph: Graph
-    inputs: Inputs
-    repeats: int
-
-    @property
-    def half(self) -> bool:
-        return self.graph.precision == "half"
-
-    @property
-    def label(self) -> str:
-        return f"inputs of shapes {', '.join(map(str, shapes_of(self.inputs)))}"
-
-    def eager(self, jitter: Jitter = lambda value: value) -> list[Any]:
-        eager = Eager(self.subject, {name: jitter(w) for name, w in self.subject.weights.items()})
-        inputs = tuple(map(jitter, self.inputs))
-        torch.default_generator.manual_seed(0)
-        return [value for _ in range(self.repeats) for value in eager(inputs)]
-
-    def replayed(self, variant: Variant) -> list[dict[str, Any]]:
-        """Every value in each call, when torch runs the graph."""
-        weights = {name: to_tensor(array) for name, array in self.graph.weights.items()}
-        state = [weights[name] for name in self.graph.state]
-        calls = []
-        for _ in range(self.repeats):
-            calls.append(replay(variant.body, [*self.inputs, *state], weights))
-            state = resolved(variant.body.results[len(variant.body.results) - len(state) :], calls[-1])
-        return calls
-
-    def outcome(self, variant: Variant, calls: Sequence[dict[str, Any]]) -> list[Any]:
-        count = len(variant.body.results) - len(variant.written) - len(self.graph.state)
-        outcome = []
-        for values in calls:
-            results = resolved(variant.body.results, values)
-            written = dict(zip(variant.written, results[count:]))
-            outcome += [*results[:count], *(written.get(i, x) for i, x in enumerate(self.inputs))]
-        return outcome
-
-
-def is_random(graph: Graph) -> bool:
-    nodes = (node for variant in graph.variants for node in variant.body.nodes)
-    return any(is_arbitrary(node) and "empty" not in node.op for node in nodes)
 
 
 def check(subject: Subject, model: Compiled, build: Callable[[Graph], Compiled]) -> None:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 
+from firebrick.capture.attempts import first_accepted, synthetic
 from firebrick.capture.closeness import agree, as_tensor, rounding
-from firebrick.capture.subject import Subject, first_accepted, synthetic
+from firebrick.capture.subject import Subject
 from firebrick.capture.tensors import to_array
 from firebrick.errors import InputError
 from firebrick.graph.nodes import Probe
-from firebrick.verify.compare import Trial, is_random
 from firebrick.verify.compiled import Compiled, run
+from firebrick.verify.replay import is_random
 from firebrick.verify.sensitivity import allowances
+from firebrick.verify.trials import Trial
 
 _MOST_BYTES = 8 * 2**20
 # Another machine's code rounds differently again, and a right model must never be refused there.

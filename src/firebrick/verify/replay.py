@@ -11,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from firebrick.capture.tensors import torch_dtype
-from firebrick.graph import Argument, Block, DType, Node, Ref
+from firebrick.graph import Argument, Block, DType, Graph, Node, Ref
 
 _SCALARS: dict[str, Callable[..., Any]] = {
     **vars(math),
@@ -74,3 +74,8 @@ def is_arbitrary(node: Node) -> bool:
             if "empty" in inner.op or (torch.Tag.nondeterministic_seeded in _overload(inner).tags and active):
                 return True
     return False
+
+
+def is_random(graph: Graph) -> bool:
+    nodes = (node for variant in graph.variants for node in variant.body.nodes)
+    return any(is_arbitrary(node) and "empty" not in node.op for node in nodes)

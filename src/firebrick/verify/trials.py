@@ -4,16 +4,65 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
+from firebrick.capture.attempts import first_accepted, plausible, rejected, synthetic
 from firebrick.capture.calls import Calls, Inputs, Shapes, shapes_of
 from firebrick.capture.space import evaluate, spread
-from firebrick.capture.subject import Subject, first_accepted, plausible, rejected, synthetic
+from firebrick.capture.subject import Eager, Subject
+from firebrick.capture.tensors import to_tensor
 from firebrick.graph import Graph, Size, Symbol, Variant
 from firebrick.graph.terms import Term, substitute
+from firebrick.verify.replay import replay, resolved
+from firebrick.verify.sensitivity import Jitter
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Some calls in a row with the same inputs. An outcome lists each one's results and then its inputs."""
+
+    subject: Subject
+    graph: Graph
+    inputs: Inputs
+    repeats: int
+
+    @property
+    def half(self) -> bool:
+        return self.graph.precision == "half"
+
+    @property
+    def label(self) -> str:
+        return f"inputs of shapes {', '.join(map(str, shapes_of(self.inputs)))}"
+
+    def eager(self, jitter: Jitter = lambda value: value) -> list[Any]:
+        eager = Eager(self.subject, {name: jitter(w) for name, w in self.subject.weights.items()})
+        inputs = tuple(map(jitter, self.inputs))
+        torch.default_generator.manual_seed(0)
+        return [value for _ in range(self.repeats) for value in eager(inputs)]
+
+    def replayed(self, variant: Variant) -> list[dict[str, Any]]:
+        """Every value in each call, when torch runs the graph."""
+        weights = {name: to_tensor(array) for name, array in self.graph.weights.items()}
+        state = [weights[name] for name in self.graph.state]
+        calls = []
+        for _ in range(self.repeats):
+            calls.append(replay(variant.body, [*self.inputs, *state], weights))
+            state = resolved(variant.body.results[len(variant.body.results) - len(state) :], calls[-1])
+        return calls
+
+    def outcome(self, variant: Variant, calls: Sequence[dict[str, Any]]) -> list[Any]:
+        count = len(variant.body.results) - len(variant.written) - len(self.graph.state)
+        outcome = []
+        for values in calls:
+            results = resolved(variant.body.results, values)
+            written = dict(zip(variant.written, results[count:]))
+            outcome += [*results[:count], *(written.get(i, x) for i, x in enumerate(self.inputs))]
+        return outcome
 
 
 def trials(subject: Subject, graph: Graph) -> Iterator[tuple[Inputs, list[Any]]]:

@@ -10,10 +10,10 @@ from typing import Any
 
 import sympy
 import torch
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from firebrick.capture.script.operands import Values, changed, packed
 from firebrick.capture.script.operators import item
+from firebrick.capture.symbols import is_from_data
 
 
 class Counts:
@@ -66,4 +66,4 @@ def counts_in(tensors: list[torch.Tensor]) -> dict[sympy.Expr, torch.SymInt]:
 
 
 def _is_count(size: Any) -> bool:
-    return isinstance(size, torch.SymInt) and bool(free_unbacked_symbols(size))
+    return isinstance(size, torch.SymInt) and is_from_data(size)

@@ -14,8 +14,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from firebrick.capture.script.operators import call, item
+from firebrick.capture.symbols import SYMBOLIC
 
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _ON_FLOATS = ("reciprocal", "floor", "ceil", "round", "sqrt", "log2", "true_divide")
 
 
@@ -57,7 +57,7 @@ class Integers:
         if name not in _RULES and name not in _ON_FLOATS:
             raise _Unknown
         known = tree_map_only(torch.Tensor, lambda x: self._values(x).tolist(), arguments)
-        if any(isinstance(x, _SYMBOLIC) for x in tree_leaves(known)):
+        if any(isinstance(x, SYMBOLIC) for x in tree_leaves(known)):
             if name not in _RULES or not all(map(_is_whole, tree_leaves(arguments))):
                 raise _Unknown
             return _RULES[name](*tree_map_only(torch.Tensor, self._values, arguments))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from firebrick.capture import places
 from firebrick.capture.script import control, diagnosis, language, operators
@@ -17,6 +17,7 @@ from firebrick.capture.script.language import ScriptError
 from firebrick.capture.script.operands import packed
 from firebrick.capture.script.program import Block, Step
 from firebrick.capture.script.reader import read
+from firebrick.capture.symbols import is_from_data
 from firebrick.errors import CompileError
 
 
@@ -129,7 +130,7 @@ class _Interpreter:
 
     def branch(self, condition: Any, blocks: Sequence[Block], values: Any) -> list[Any]:
         then, otherwise = blocks
-        if not _from_data(condition):
+        if not _is_open(condition):
             return self.run(then if condition else otherwise, (), values)
         if then.raises or otherwise.raises:
             torch._assert_async(packed(condition) != then.raises, "the script raises an error")
@@ -145,7 +146,7 @@ class _Interpreter:
         """A loop is unrolled for as long as its course is known."""
         index = 0
         while True:
-            symbolic = isinstance(count, torch.SymInt) or _from_data(proceed)
+            symbolic = isinstance(count, torch.SymInt) or _is_open(proceed)
             if symbolic and control.is_plain([body], values, carried):
                 results = control.loop(self.run, [index, count, proceed], carried, body, values)
                 self.note_copies(results, body, body.results[1:], values)
@@ -162,8 +163,8 @@ class _Interpreter:
             self.copies.note(result, [values[each] for each in block.origins([name]) if each in block.reads])
 
 
-def _from_data(value: Any) -> bool:
-    """Whether only data can settle this condition."""
-    if not isinstance(value, torch.SymBool) or not free_unbacked_symbols(value.node.expr):
-        return False
-    return not (statically_known_true(value) or statically_known_true(torch.sym_not(value)))
+def _is_open(condition: Any) -> bool:
+    """Whether only data can settle it."""
+    return is_from_data(condition) and not any(
+        map(statically_known_true, (condition, torch.sym_not(condition)))
+    )

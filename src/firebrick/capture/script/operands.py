@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from firebrick.capture.script.operators import item
 from firebrick.capture.script.program import Block
+from firebrick.capture.symbols import SYMBOLIC
 from firebrick.capture.trees import NUMBERS
 
 Values = dict[str, Any]
@@ -49,8 +50,7 @@ def changed(values: Values, change: Callable[[Any], Any]) -> Values:
 
 
 def _varying(values: Values) -> list[Any]:
-    kinds = torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool
-    return [x for x in tree_leaves(values) if isinstance(x, kinds)]
+    return [x for x in tree_leaves(values) if isinstance(x, (torch.Tensor, *SYMBOLIC))]
 
 
 def _identity(value: Any) -> object:
