@@ -6,16 +6,29 @@ A name is that of a hard case or a workload. With none, all are packed.
 """
 
 import copy
+import io
 import pickle
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import firebrick
 from benchmarks.workloads import WORKLOADS
 from tests.cases import CASES
+
+
+class Pickler(pickle.Pickler):
+    """NumPy 1.25 cannot read NumPy 2's own pickles."""
+
+    def reducer_override(self, value):
+        if not isinstance(value, np.ndarray):
+            return NotImplemented
+        np.save(content := io.BytesIO(), value)
+        content.seek(0)
+        return np.load, (content,)
 
 
 def as_arrays(tree):
@@ -30,7 +43,8 @@ def pack(folder, name):
         arguments = as_arrays(call)
         with torch.no_grad():
             records.append((arguments, tree_leaves(as_arrays(source.module(*copy.deepcopy(call))))))
-    (folder / f"{name}.calls").write_bytes(pickle.dumps(records))
+    with open(folder / f"{name}.calls", "wb") as file:
+        Pickler(file).dump(records)
 
 
 if __name__ == "__main__":

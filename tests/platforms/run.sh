@@ -37,11 +37,11 @@ wheel() {
     echo "$work"/wheel/*.whl
 }
 
-installed_without_torch() ( # VERSION REQUIREMENT
+installed_without_torch() ( # VERSION REQUIREMENTS...
     unset PYTHONPATH
     cd "$work"
     make_venv "$1" "venv$1"
-    "venv$1/bin/pip" install --quiet "$2"
+    "venv$1/bin/pip" install --quiet "${@:2}"
     "venv$1/bin/python" -c 'import importlib.util as u; assert not u.find_spec("torch")'
     "venv$1/bin/firebrick" doctor --device cpu
     "venv$1/bin/python" "$here/replay.py" small/*.brick
@@ -49,7 +49,7 @@ installed_without_torch() ( # VERSION REQUIREMENT
 
 part_install() {
     pack "$python" "$work/small" "$SMALL"
-    installed_without_torch 3.10 "$(wheel)"
+    installed_without_torch 3.10 "$(wheel)" 'numpy==1.25.*' 'llvmlite==0.45.*' 'ml-dtypes==0.4.*'
     installed_without_torch 3.13 "git+file://$root"
 }
 

@@ -97,9 +97,9 @@ def store(key: str, code: Code) -> None:
             with open(draft, "xb") as file:
                 file.write(_checksum(key, content) + b"\n" + content)
             os.replace(draft, f"{folder}/{key}")
-        except BaseException:
-            os.unlink(draft)
-            raise
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(draft)
         _trim(folder)
 
 

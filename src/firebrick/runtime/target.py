@@ -12,6 +12,7 @@ import numpy as np
 
 from firebrick.graph.frozen import frozen
 from firebrick.runtime import cache
+from firebrick.runtime.library import toolchain
 from firebrick.runtime.platforms import BASELINES
 
 USUAL_LEVEL2_BYTES = 512 * 1024
@@ -38,7 +39,8 @@ def host() -> Target:
     key = cache.key("host", identity)
     known = cache.fetch(key) if identity else None
     if known is None:
-        known = cache.Code(b"", _ask_llvm())
+        with toolchain():
+            known = cache.Code(b"", _ask_llvm())
         cache.store(key, known)
     triple, cpu, features = known.manifest
     return Target(triple, cpu, frozenset(features), _level2_bytes())
