@@ -107,6 +107,8 @@ def _export(
             program = torch.export.export(Flat(), (inputs, weights), dynamic_shapes=marks, strict=False)
         if findings.error:
             raise findings.error from None  # its context is one of torch's own handlers
+        # With examples, torch writes code to check them, in time that is quadratic in the number of weights.
+        program.example_inputs = None
         return _remove_effect_tokens(program.run_decompositions(decomposition_table())), findings
 
 
