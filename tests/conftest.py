@@ -1,4 +1,4 @@
-"""The `check` fixture, which compares a compiled model with eager PyTorch, and a code cache for each run."""
+"""The `check` fixture, which compares a compiled model with eager PyTorch, a GPU, and a code cache."""
 
 import copy
 import dataclasses
@@ -8,6 +8,39 @@ import pytest
 import torch
 
 import firebrick
+
+
+def pytest_addoption(parser):
+    parser.addoption("--on-gpu", action="store_true", help="Run every model of the tests on the GPU.")
+    parser.addoption("--real-gpu", action="store_true", help="Use a real GPU, and not the simulated one.")
+
+
+@pytest.fixture
+def gpu(request):
+    """What tests need of a GPU. See `tests.gpu.real.Real`."""
+    if request.config.getoption("--real-gpu"):
+        from tests.gpu.real import Real
+
+        yield Real()
+    else:
+        from tests.cuda.double import simulated
+
+        with simulated() as double:
+            yield double
+
+
+@pytest.fixture
+def on_gpu(gpu, monkeypatch):
+    """Models meant for the CPU are built for the GPU, and their tensors are carried there and back."""
+    from tests.gpu.diversion import divert
+
+    divert(gpu, monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def chosen_device(request):
+    if request.config.getoption("--on-gpu"):
+        request.getfixturevalue("on_gpu")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,4 +1,4 @@
-"""Each workload compiles whole, matches eager over its range, and runs from its file on a bare machine."""
+"""Each workload compiles whole, assembles as PTX, matches eager, and runs from its file on a bare machine."""
 
 import subprocess
 import sys
@@ -9,6 +9,8 @@ import torch
 
 import firebrick
 from benchmarks.workloads import WORKLOADS
+from firebrick.build import ptx_text
+from tests.cuda import ptxas
 
 # Torch cannot be imported, and every attempt to write a file or start a program fails.
 BARE_MACHINE = """
@@ -50,6 +52,8 @@ def test_a_workload_matches_eager_with_and_without_torch(name, tmp_path):
     model = firebrick.compile(workload.module, workload.examples)
     assert not model.fallbacks
     assert len(model.graph.variants) == 1
+    for capability in (61, 90) if ptxas.TOOLKIT else ():
+        assert not ptxas.objections(ptx_text(model.graph, capability), capability)
 
     others = [*workload.examples, odd_call_inside(workload)] if len(workload.examples) > 1 else []
     for call in [*others, workload.timed]:

@@ -50,10 +50,10 @@ def test_a_pickle_keeps_the_range_and_the_options(model, protocol):
         restored(X[:1])
 
 
-def test_devices_other_than_the_cpu_are_refused_by_name(model):
+def test_unknown_devices_are_refused_by_name(model):
     assert model.to(torch.device("cpu")).device == "cpu"
-    for device in "cuda", "cuda:1", torch.device("cuda"):
-        with pytest.raises(DeviceError, match="no CUDA back end"):
+    for device in "cuda:", "cuda:-1", torch.device("meta"):
+        with pytest.raises(DeviceError, match="no device called"):
             model.to(device)
     with pytest.raises(DeviceError, match="no device called 'tpu'"):
         firebrick.load("unread.brick", device="tpu")

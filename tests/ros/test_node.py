@@ -97,6 +97,6 @@ def test_the_node_calls_its_model_from_every_thread_of_the_executor(monkeypatch,
 
 
 def test_the_device_is_a_parameter(monkeypatch):
-    Ros(device="cuda").install(monkeypatch)
-    with pytest.raises(firebrick.DeviceError, match="no CUDA back end"):
+    Ros(device="tpu").install(monkeypatch)
+    with pytest.raises(firebrick.DeviceError, match="no device called 'tpu'"):
         runpy.run_path(EXAMPLE, run_name="__main__")

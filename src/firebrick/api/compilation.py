@@ -12,11 +12,14 @@ import numpy as np
 
 from firebrick.api.inputs import Input
 from firebrick.api.model import Model
+from firebrick.build import located
 from firebrick.errors import CompileError
+from firebrick.runtime.tensors import is_tensor, to_array
 
 if TYPE_CHECKING:
     from firebrick.capture import Call
     from firebrick.graph import Graph
+    from firebrick.verify.compiled import Compiled
 
 
 Precision = Literal["float32", "half"]
@@ -69,6 +72,7 @@ def compile(
     `examples` is one call's arguments as a tuple, or a list of such tuples: a size that differs between them
     is dynamic over the span. An `Input` may stand in place of any tensor. `kwargs` holds the keyword
     arguments of every call, or is a list with those of each. `progress` is told each stage as it starts.
+    `device` is where the model runs: by default, where the module and the examples are.
     With no examples this is a decorator, and a function or module is compiled at its first call.
 
     Loading a file can run code from it, so pass only files that you trust.
@@ -103,19 +107,26 @@ def compile_calls(
     progress: Progress = lambda stage: None,
 ) -> Model:
     from firebrick import capture, verify
+    from firebrick.capture.hosting import home_of_model, hosted
+
+    home = home_of_model(model, calls)
+    device = located(device or home)
 
     def build(graph: Graph) -> Model:
-        return Model(graph, device=device or "cpu", threads=threads)
+        return Model(graph, device=device, threads=threads)
+
+    def seen_from_cpu(compiled: Model) -> Compiled:
+        return compiled if device == "cpu" else _OnArrays(compiled)
 
     def attempt(subject: capture.Subject, oblivious: bool) -> Model:
         graph = replace(capture.capture(subject, oblivious=oblivious), precision=precision)
         progress("Building machine code")
         compiled = build(graph)
         progress("Checking against PyTorch")
-        verify.check(subject, compiled, build)
-        return compiled.with_probe(verify.make_probe(subject, compiled))
+        verify.check(subject, seen_from_cpu(compiled), lambda other: seen_from_cpu(build(other)))
+        return compiled.with_probe(verify.make_probe(subject, seen_from_cpu(compiled)))
 
-    with capture.undisturbed():
+    with capture.undisturbed(), hosted(home, device):
         progress("Capturing the model")
         subject = capture.subject_of(model, calls)
         try:
@@ -126,6 +137,21 @@ def compile_calls(
         # One trace usually serves sizes of 0 and 1 as well. Where it does not, they get their own.
         progress("Capturing small sizes separately")
         return attempt(subject, oblivious=False)
+
+
+class _OnArrays:
+    """A GPU's model that takes the CPU's tensors, as the arrays that share their memory."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self.graph, self.reset = model, model.graph, model.reset
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        from firebrick.capture.trees import map_leaves
+        from firebrick.cuda.libraries import in_full_precision
+
+        args, kwargs = map_leaves((args, kwargs), lambda x: to_array(x, "an input") if is_tensor(x) else x)
+        with in_full_precision():
+            return self._model(*args, **kwargs)
 
 
 def require_torch() -> None:

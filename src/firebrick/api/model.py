@@ -10,13 +10,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from firebrick.build import build, check_device
+from firebrick.build import build, located
 from firebrick.errors import CompileError, DeviceError, FormatError, InputError
 from firebrick.graph import Graph, Signature, encoding, file
 from firebrick.graph.nodes import Probe
-from firebrick.runtime.arguments import clean_copy
 from firebrick.runtime.cores import usable_cores
-from firebrick.runtime.executable import Caller, Executable
+from firebrick.runtime.executable import Executable
 from firebrick.runtime.profile import KernelTime, profile
 from firebrick.runtime.state import State
 from firebrick.runtime.target import Target
@@ -35,13 +34,13 @@ class Model:
     def __init__(
         self, graph: Graph, *, device: str = "cpu", threads: int | None = None, target: Target | None = None
     ) -> None:
-        self._device, self._threads = check_device(device), _check_threads(threads)
-        executable = build(graph, target)
+        self._device, self._threads = located(device), _check_threads(threads)
+        executable = build(graph, target, self._device)
         self._attach(executable, executable.initial_state)
 
-    def _attach(self, executable: Executable, state: Sequence[NDArray[Any]]) -> None:
+    def _attach(self, executable: Executable, state: Sequence[Any]) -> None:
         self._executable, self._state = executable, State(state)
-        self.__call__ = Caller(executable, self.threads, self._state).call()
+        self.__call__ = executable.caller(self.threads, self._state).call()
 
     @property
     def graph(self) -> Graph:
@@ -71,8 +70,9 @@ class Model:
 
     def to(self, device: str) -> Model:
         """A new model on that device, whose state goes on from this one's."""
-        check_device(device)
-        return self.__copy__()
+        if located(device) == self._device:
+            return self.__copy__()
+        return _resumed(self.graph, device, self._threads, self._executable.exported(self._state.values))
 
     def reset(self) -> None:
         """Put the state back to its starting values."""
@@ -104,7 +104,8 @@ class Model:
         """A pickle holds no machine code: the receiver builds its own, or finds it in its cache."""
         rest = dataclasses.replace(self.graph, variants=(), weights=dict(self.graph.weights))
         variants = [encoding.encode_variant(variant) for variant in self.graph.variants]
-        return _unpickle, (rest, variants, self._device, self._threads, self._state.values)
+        state = self._executable.exported(self._state.values)
+        return _unpickle, (rest, variants, self._device, self._threads, state)
 
     def __repr__(self) -> str:
         names = ", ".join(parameter.name for parameter in self.signature.parameters)
@@ -113,7 +114,7 @@ class Model:
 
 def load(path: str | os.PathLike[str], *, device: str = "cpu", threads: int | None = None) -> Model:
     """The model in a `.brick` file. On the CPU it needs no torch, unless it has fallbacks."""
-    check_device(device)
+    device = located(device)
     graph = file.read(path)
     try:
         return Model(graph, device=device, threads=threads)
@@ -136,6 +137,10 @@ def _unpickle(
     rest: Graph, variants: list[Any], device: str, threads: int | None, state: Sequence[NDArray[Any]]
 ) -> Model:
     graph = dataclasses.replace(rest, variants=tuple(map(encoding.decode_variant, variants)))
+    return _resumed(graph, device, threads, state)
+
+
+def _resumed(graph: Graph, device: str, threads: int | None, state: Sequence[NDArray[Any]]) -> Model:
     model = Model(graph, device=device, threads=threads)
-    model._state.replace([clean_copy(array) for array in state])
+    model._state.replace(model._executable.held(state))
     return model

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 import firebrick
 from firebrick.cli import timing
 from firebrick.cli.arrays import Array, call_arguments, flat_inputs, read_arrays
-from firebrick.cli.options import ArrayFiles, ModelFile, Threads
+from firebrick.cli.options import ArrayFiles, Device, ModelFile, Threads
 from firebrick.cli.output import duration, show, show_table
 from firebrick.graph import DType, Graph
 from firebrick.graph.printing import type_text
@@ -43,15 +43,19 @@ def bench(
     ] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Also show the time of each kernel.")] = False,
     threads: Threads = None,
+    device: Device = "cpu",
 ) -> None:
     """Time a model's calls. With no files, the inputs are random, at the sizes that it is tuned for."""
-    model = firebrick.load(path, threads=threads)
+    model = firebrick.load(path, device=device, threads=threads)
     inputs = flat_inputs(model.signature, read_arrays(files)) if files else synthetic_inputs(model.graph)
     args, kwargs = call_arguments(model.signature, inputs)
     call = partial(model, *args, **kwargs)
     timing.back_to_back(call, min(seconds, WARM_UP_SECONDS))
     shapes = (type_text(spec.dtype, x.shape) for spec, x in zip(model.signature.inputs, inputs))
-    show(f"Inputs: {', '.join(shapes)}\nThreads: up to {model.threads}\n")
+    where = (
+        f"Threads: up to {model.threads}" if model.device == "cpu" else f"Device: {model.device}, with copies"
+    )
+    show(f"Inputs: {', '.join(shapes)}\n{where}\n")
 
     if rate is None:
         _show_percentiles(timing.back_to_back(call, seconds))

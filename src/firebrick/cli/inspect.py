@@ -1,5 +1,6 @@
 """`firebrick inspect`."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -17,20 +18,31 @@ def inspect(
     assembly: Annotated[
         bool, typer.Option("--assembly", help="Print the machine code for this CPU.")
     ] = False,
+    ptx: Annotated[
+        str | None,
+        typer.Option(
+            metavar="sm_NN", help="Print the PTX for a kind of GPU, such as sm_90. It needs no GPU."
+        ),
+    ] = None,
 ) -> None:
     """Show a model's signature and ranges, or a stage of its compilation."""
+    architecture = None if ptx is None else re.fullmatch(r"sm_(\d{2,3})[af]?", ptx)
+    if ptx is not None and not architecture:
+        raise typer.BadParameter("It must name an architecture, such as sm_61 or sm_90.", param_hint="--ptx")
     graph = file.read(path)
-    if not (nodes or kernels or assembly):
+    if not (nodes or kernels or assembly or ptx):
         _summarise(graph)
     if nodes:
         show(graph_text(graph))
-    if kernels or assembly:
+    if kernels or assembly or ptx:
         from firebrick import build
 
         if kernels:
             show(build.kernels_text(graph))
         if assembly:
             show(build.assembly_text(graph))
+        if architecture:
+            show(build.ptx_text(graph, int(architecture[1])))
 
 
 def _summarise(graph: Graph) -> None:

@@ -14,6 +14,7 @@ ArrayFiles = Annotated[
         show_default=False,
     ),
 ]
+Device = Annotated[str, typer.Option(help="Where the model runs: cpu, cuda, or a card such as cuda:1.")]
 Threads = Annotated[
     int | None,
     typer.Option(min=1, help="The most threads that one call may use.  [default: the usable cores]"),

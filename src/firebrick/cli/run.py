@@ -8,7 +8,7 @@ import typer
 
 import firebrick
 from firebrick.cli.arrays import call_arguments, flat_inputs, named_results, read_arrays, write_arrays
-from firebrick.cli.options import ArrayFiles, ModelFile, Threads
+from firebrick.cli.options import ArrayFiles, Device, ModelFile, Threads
 from firebrick.cli.output import show
 from firebrick.graph import DType
 from firebrick.graph.printing import type_text
@@ -21,12 +21,13 @@ def run(
         Path | None, typer.Option("--output", "-o", help="A .npy or .npz file for the results.")
     ] = None,
     threads: Threads = None,
+    device: Device = "cpu",
 ) -> None:
     """Call a model on arrays from files, and print or save its results."""
     if output and output.suffix not in (".npy", ".npz"):
         raise typer.BadParameter("It must end in .npy or .npz.", param_hint="--output")
     arrays = read_arrays(files or [])
-    model = firebrick.load(path, threads=threads)
+    model = firebrick.load(path, device=device, threads=threads)
     args, kwargs = call_arguments(model.signature, flat_inputs(model.signature, arrays))
     results = dict(named_results(model.signature.result, model(*args, **kwargs)))
     if output:

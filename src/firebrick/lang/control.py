@@ -44,7 +44,7 @@ def repeat() -> Iterator[Callable[[Value], None]]:
 
 
 @contextmanager
-def loop(stop: Value | int, start: Value | int = 0, step: int = 1) -> Iterator[Value]:
+def loop(stop: Value | int, start: Value | int = 0, step: Value | int = 1) -> Iterator[Value]:
     """`for i in range(start, stop, step)`, with a positive step. LLVM neither unrolls nor vectorises it."""
     counter = Variable(start)
     with repeat() as proceed_if:

@@ -36,6 +36,11 @@ def has_feature(name: str) -> bool:
     return name in current().features
 
 
+def is_gpu() -> bool:
+    """Whether the target is PTX, whose one feature is its version."""
+    return any(feature.startswith("ptx") for feature in current().features)
+
+
 def emit(instruction: str) -> None:
     current().lines.append(instruction)
 

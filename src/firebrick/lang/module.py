@@ -58,6 +58,7 @@ class Module:
         self._declarations: dict[str, str] = {}
         self._definitions: list[str] = []
         self._shared: dict[str, Callee] = {}
+        self._kernel_notes: list[str] = []
 
     def define(
         self,
@@ -93,9 +94,29 @@ class Module:
         self._shared[text] = callee
         return callee
 
+    def define_kernel(self, name: str, threads: int, body: Callable[[Pointer], int]) -> str:
+        """Write a GPU's entry point, for blocks of `threads`, and return its name. Equal ones are shared.
+
+        Its one parameter is an array of int64 words, passed by value. `body` returns how many it has used.
+        """
+        assert name.isidentifier()
+        emitter = Emitter(self.features, self._declarations)
+        with writing(emitter):
+            words = body(Pointer("%words", DType.int64))
+        lines = "\n".join([*emitter.allocations, *emitter.lines, "ret void"])
+        text = f"(ptr byval([{max(words, 1)} x i64]) align 8 %words) #0 {{ ; {threads} threads\n{lines}\n}}"
+        if text not in self._shared:
+            callee = self._shared[text] = Callee(f"@{name}_{len(self._definitions)}", None)
+            self._definitions.append(f"define void {callee.ref}{text}")
+            self._kernel_notes.append(f'!{{ptr {callee.ref}, !"kernel", i32 1, !"maxntidx", i32 {threads}}}')
+        return self._shared[text].ref[1:]
+
     def __str__(self) -> str:
         # Without these, LLVM splits 512-bit vectors on some CPUs, and turns loops into calls of libc.
         attributes = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "no-builtins"'
+        notes = [f"!{n} = {note}" for n, note in enumerate(self._kernel_notes)]
+        if notes:
+            notes.append(f"!nvvm.annotations = !{{{', '.join(f'!{n}' for n in range(len(notes)))}}}")
         return "\n".join(
-            [*self._declarations.values(), *self._definitions, f"attributes #0 = {{{attributes}}}"]
+            [*self._declarations.values(), *self._definitions, f"attributes #0 = {{{attributes}}}", *notes]
         )

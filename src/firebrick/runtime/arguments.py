@@ -35,6 +35,8 @@ def as_array(value: Any, spec: InputSpec) -> NDArray[Any]:
             f"`{spec.name}` cannot be read as an array: {error}\n"
             f"Pass a NumPy array or a tensor of {spec.dtype}."
         ) from None
+    if array.dtype == np.uint16 and hasattr(value, "numpy"):
+        array = value.numpy()  # NumPy's array interface has no bfloat16, so Warp shows those as their bits
     if array.dtype.kind in "OSU":
         raise InputError(
             f"`{spec.name}` is of type {type(value).__name__}, and does not hold plain numbers.\n"
@@ -101,7 +103,11 @@ def check_writable(
         fault = f"it shares memory with `{aliases[0]}`"
     else:
         return
-    raise InputError(
+    raise unwritable(spec, fault)
+
+
+def unwritable(spec: InputSpec, fault: str) -> InputError:
+    return InputError(
         f"The model writes to `{spec.name}`, but {fault}.\n"
         f"Pass a writable array or tensor of {spec.dtype} with memory of its own."
     )

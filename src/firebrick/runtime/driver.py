@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,31 @@ from firebrick.graph import script
 from firebrick.runtime.fallback import run_fallback
 
 # Takes contiguous arrays and integers. Returns new arrays, or None if the arguments miss a shape or a guard.
-Native: TypeAlias = "Callable[..., Sequence[NDArray[Any]] | None]"
+Native: TypeAlias = "Callable[..., Sequence[Any] | None]"
+
+
+class Memory(Protocol):
+    """Where a model's arrays lie."""
+
+    def put(self, array: NDArray[Any]) -> Any: ...
+
+    def get(self, value: Any) -> NDArray[Any]: ...
+
+    def reinterpreted(self, value: Any, to_complex: bool) -> Any:
+        """Real pairs as complex numbers, or the reverse. `None` if they are not complex to begin with."""
+
+
+class HostMemory:
+    def put(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array
+
+    def get(self, value: NDArray[Any]) -> NDArray[Any]:
+        return value
+
+    def reinterpreted(self, value: NDArray[Any], to_complex: bool) -> NDArray[Any] | None:
+        if to_complex:
+            return value.view(np.result_type(value, np.complex64))[..., 0]
+        return value[..., None].view(value.real.dtype) if value.dtype.kind == "c" else None
 
 
 class _Missed(Exception):
@@ -28,9 +52,10 @@ class Driver:
 
     program: script.Script
     functions: Sequence[Native]
-    weights: Mapping[str, NDArray[Any]]
+    weights: Mapping[str, Any]
+    memory: Memory
 
-    def __call__(self, *arguments: NDArray[Any]) -> tuple[NDArray[Any], ...] | None:
+    def __call__(self, *arguments: Any) -> tuple[Any, ...] | None:
         try:
             return tuple(self._follow(self.program.main, dict(enumerate(arguments))))
         except _Missed:
@@ -61,11 +86,14 @@ class Driver:
                 return [(target, self.weights[weight])]
             case script.Seed(target):
                 # The kernel's generator has no state in this process for threads or a fork to repeat.
-                return [(target, np.frombuffer(os.urandom(8), np.int64).reshape(()).copy())]
+                return [(target, self.memory.put(np.frombuffer(os.urandom(8), np.int64).reshape(()).copy()))]
             case script.Reinterpret(target, source):
-                return [(target, _reinterpreted(slots[source], step.to_complex))]
+                if (viewed := self.memory.reinterpreted(slots[source], step.to_complex)) is None:
+                    raise _Missed
+                return [(target, viewed)]
             case script.Fallback():
-                return zip((result.slot for result in step.results), run_fallback(step, slots))
+                arrays = run_fallback(step, slots, self.memory.get)
+                return zip((result.slot for result in step.results), map(self.memory.put, arrays))
             case script.If(condition, then, otherwise, targets):
                 return zip(targets, self._follow(then if slots[condition].item() else otherwise, slots))
             case script.Loop(initial, carried, condition, body):
@@ -73,11 +101,3 @@ class Driver:
                 while self._follow(condition, slots)[0].item():
                     slots.update(zip(carried, self._follow(body, slots)))
                 return ()
-
-
-def _reinterpreted(array: NDArray[Any], to_complex: bool) -> NDArray[Any]:
-    if to_complex:
-        return array.view(np.result_type(array, np.complex64))[..., 0]
-    if array.dtype.kind != "c":
-        raise _Missed
-    return array[..., None].view(array.real.dtype)

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from firebrick.graph import Graph, Signature, script
 from firebrick.graph.signature import Fixed, Leaf, Nest
 from firebrick.runtime import arguments, misfit, nesting, tensors
-from firebrick.runtime.driver import Driver
+from firebrick.runtime.driver import Driver, HostMemory
 from firebrick.runtime.function import Manifest, NativeFunction, load_functions
 from firebrick.runtime.state import State
 
@@ -28,7 +28,7 @@ Call = Callable[..., Any]
 
 @dataclass(frozen=True)
 class LoadedVariant:
-    functions: Sequence[NativeFunction]
+    functions: Sequence[Any]  # each a `NativeFunction`, or its like on another device
     script: script.Script | None  # without one, there is a single function
 
 
@@ -47,8 +47,19 @@ class Executable:
         return tuple(dict.fromkeys(name for steps in scripts for name in steps.fallbacks))
 
     @property
-    def initial_state(self) -> list[NDArray[Any]]:
-        return [arguments.clean_copy(self.graph.weights[name]) for name in self.graph.state]
+    def initial_state(self) -> list[Any]:
+        return self.held([self.graph.weights[name] for name in self.graph.state])
+
+    def held(self, arrays: Sequence[NDArray[Any]]) -> list[Any]:
+        """Copies of the arrays, as this device keeps state."""
+        return list(map(arguments.clean_copy, arrays))
+
+    def exported(self, values: Sequence[Any]) -> list[NDArray[Any]]:
+        """The reverse of `held`."""
+        return list(values)
+
+    def caller(self, threads: int, state: State, clocks: Mapping[Any, Any] | None = None) -> Caller:
+        return Caller(self, threads, state, clocks)
 
 
 def load_executable(graph: Graph, image: bytes, listing: Sequence[Any]) -> Executable:
@@ -107,23 +118,30 @@ class Caller:
         pairs = zip(self.executable.variants, self.executable.graph.variants)
         direct = itertools.takewhile(lambda pair: not pair[0].script and not pair[1].written, pairs)
         for loaded, _ in reversed(list(direct)):
-            otherwise = self._entry(loaded.functions[0], otherwise, exposed=self._result_count, bare=bare)
+            otherwise = self._direct(loaded.functions[0], otherwise, bare)
         return otherwise
 
-    def _on_arrays(self, variant: LoadedVariant) -> Call:
-        entries = [self._entry(function) for function in variant.functions]
-        return (
-            Driver(variant.script, entries, self.executable.graph.weights) if variant.script else entries[0]
-        )
+    def _direct(self, function: Any, otherwise: Call, bare: bool) -> Call:
+        return self._entry(function, otherwise, exposed=self._result_count, bare=bare)
+
+    def _driver(self, program: script.Script, entries: Sequence[Call]) -> Call:
+        return Driver(program, entries, self.executable.graph.weights, HostMemory())
+
+    def _runs(self) -> list[tuple[Call, Sequence[int]]]:
+        """For each variant, what runs it on clean arguments, and the positions of those that it writes."""
+        runs: list[tuple[Call, Sequence[int]]] = []
+        for loaded, variant in zip(self.executable.variants, self.executable.graph.variants):
+            entries = [self._entry(function) for function in loaded.functions]
+            runs.append(
+                (self._driver(loaded.script, entries) if loaded.script else entries[0], variant.written)
+            )
+        return runs
 
     def _converting(self) -> Call:
         graph, count = self.executable.graph, self._result_count
         specs = graph.signature.inputs
         dtypes = [spec.dtype.numpy for spec in specs]
-        runs = [
-            (self._on_arrays(loaded), variant.written)
-            for loaded, variant in zip(self.executable.variants, graph.variants)
-        ]
+        runs = self._runs()
 
         def convert(*values: Any) -> tuple[Any, ...]:
             given = list(map(arguments.as_array, values, specs))

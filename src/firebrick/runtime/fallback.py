@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,13 @@ from firebrick.errors import DeviceError, FormatError, InputError
 from firebrick.graph import DType, script
 
 
-def run_fallback(step: script.Fallback, slots: Mapping[int, Any]) -> list[NDArray[Any]]:
-    """New contiguous arrays, each of the type and the shape that the kernels after it were built for."""
+def run_fallback(
+    step: script.Fallback, slots: Mapping[int, Any], fetch: Callable[[Any], NDArray[Any]]
+) -> list[NDArray[Any]]:
+    """New contiguous arrays, each of the type and the shape that the kernels after it were built for.
+
+    It always runs on the CPU, where every operator exists, and where a bad index is an error and not a trap.
+    """
     overload = _overload(step.op, step.origin)
     import torch
 
@@ -25,7 +30,7 @@ def run_fallback(step: script.Fallback, slots: Mapping[int, Any]) -> list[NDArra
             return getattr(torch, argument.name)
         if not isinstance(argument, script.Held):
             return argument
-        return slots[argument.slot].item() if argument.scalar else _as_tensor(slots[argument.slot])
+        return slots[argument.slot].item() if argument.scalar else _as_tensor(fetch(slots[argument.slot]))
 
     try:
         with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.device("cpu"):

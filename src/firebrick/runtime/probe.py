@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from firebrick.errors import DeviceError, FormatError, InputError
 from firebrick.graph.nodes import Probe
-from firebrick.runtime.executable import Caller, Executable
+from firebrick.runtime.executable import Executable
 from firebrick.runtime.state import State
 
 
-def check_probe(executable: Executable, probe: Probe, cpu: str) -> None:
-    call = Caller(executable, 1, State(executable.initial_state)).flat_call()
+def check_probe(executable: Executable, probe: Probe, processor: str) -> None:
+    call = executable.caller(1, State(executable.initial_state)).flat_call()
     try:
         results = call(*(array.copy() for array in probe.inputs))
     except InputError as error:
@@ -24,7 +24,7 @@ def check_probe(executable: Executable, probe: Probe, cpu: str) -> None:
     for position, (result, expected, tolerance) in enumerate(zip(results, probe.expected, probe.tolerances)):
         if not _agrees(result, expected, tolerance):
             raise DeviceError(
-                f"The code built for this CPU ({cpu}) does not reproduce result {position} of the model's "
+                f"The code built for this {processor} does not reproduce result {position} of the model's "
                 f"own test input, to within {tolerance:.3g}.\n"
                 "Run `firebrick.compile` on this machine, which names the operator at fault, and report that."
             )

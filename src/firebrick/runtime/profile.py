@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from firebrick.runtime import process
-from firebrick.runtime.executable import Call, Caller, Executable
+from firebrick.runtime.executable import Call, Executable
 from firebrick.runtime.state import State
 
 PROFILE_SECONDS = 0.2
@@ -29,7 +29,7 @@ def profile(
     clocks = {
         function: np.zeros(len(function.manifest.kernels), np.int64) for function in executable.functions
     }
-    call = Caller(executable, threads, State(state.values), clocks).call()
+    call = executable.caller(threads, State(state.values), clocks).call()
     use(call)  # the first call pays for memory that the others reuse
     for counts in clocks.values():
         counts.fill(0)

@@ -8,20 +8,18 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numpy.typing import NDArray
-
 _states: weakref.WeakSet[State] = weakref.WeakSet()
 
 
 class State:
     """`values` is replaced whole and never written, so no failed call or fork can leave half an update."""
 
-    def __init__(self, values: Sequence[NDArray[Any]]) -> None:
+    def __init__(self, values: Sequence[Any]) -> None:
         self.values = tuple(values)
         self.lock = threading.Lock()
         _states.add(self)
 
-    def replace(self, values: Sequence[NDArray[Any]]) -> None:
+    def replace(self, values: Sequence[Any]) -> None:
         with self.lock:
             self.values = tuple(values)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from typing import Any
 
@@ -11,6 +12,13 @@ from numpy.typing import NDArray
 from firebrick.errors import InputError
 from firebrick.graph import DType
 from firebrick.runtime.process import admit_tensors
+
+device_of = operator.attrgetter("device")
+
+
+def travels_freely(tensor: Any) -> bool:
+    """Whether a GPU's model takes it from the CPU: torch allows that of a lone number."""
+    return not tensor.ndim or not tensor.numel()
 
 
 def is_tensor(value: Any) -> bool:
@@ -22,10 +30,8 @@ def to_array(tensor: Any, name: str) -> NDArray[Any]:
     """The tensor's values, in its own memory where NumPy can describe that."""
     torch = sys.modules["torch"]
     admit_tensors(torch)
-    if not tensor.is_cpu:
-        raise InputError(
-            f"`{name}` is on {tensor.device}, but the model runs on the CPU.\nPass `{name}.cpu()`."
-        )
+    if (device := device_of(tensor)).type != "cpu":
+        raise InputError(f"`{name}` is on {device}, but the model runs on the CPU.\nPass `{name}.cpu()`.")
     # By DLPack, since `Tensor.numpy` would leave the caller's tensor unable to be resized.
     try:
         plain = tensor.detach().resolve_conj().resolve_neg()

@@ -31,7 +31,7 @@ TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})
 BOOKKEEPING = frozenset({"_flat_weight_refs"})
 
 # A model that is given no tensor returns NumPy arrays.
-_ANY_TENSOR = torch.zeros(1, device="cpu")
+_ANY_TENSOR = torch.zeros((), device="cpu")
 _REGISTRIES = ("_parameters", "_buffers", "_modules", "_forward_pre_hooks", "_forward_hooks")
 _MODULE_PARTS = BOOKKEEPING | vars(torch.nn.Module()).keys() - {"training"}
 # Code that mentions one of these can read attributes that it does not mention.

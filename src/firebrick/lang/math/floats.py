@@ -9,7 +9,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from firebrick.graph import DType
-from firebrick.lang.emitter import has_feature
+from firebrick.lang.emitter import has_feature, is_gpu
 from firebrick.lang.values import Operand, Value, alike, const, fma, greater, intrinsic, lesser
 
 
@@ -33,7 +33,7 @@ FORMATS = {DType.float32: Format(23, 127, DType.int32), DType.float64: Format(52
 
 
 def has_fma() -> bool:
-    return has_feature("fma") or has_feature("neon")
+    return has_feature("fma") or has_feature("neon") or is_gpu()
 
 
 def bits_of(x: Value) -> Value:

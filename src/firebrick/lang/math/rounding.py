@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from firebrick.lang.control import repeat, when
-from firebrick.lang.emitter import has_feature
+from firebrick.lang.emitter import has_feature, is_gpu
 from firebrick.lang.math.floats import FORMATS, exact_product, like, with_sign
 from firebrick.lang.math.rare import patched
 from firebrick.lang.memory import Variable
@@ -13,7 +13,7 @@ from firebrick.lang.values import Value, alike, intrinsic, select
 
 
 def _has_rounding() -> bool:
-    return has_feature("sse4.1") or has_feature("neon")
+    return has_feature("sse4.1") or has_feature("neon") or is_gpu()
 
 
 def round_to_even(x: Value) -> Value:

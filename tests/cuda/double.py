@@ -1,0 +1,441 @@
+"""A strict stand-in for NVIDIA's driver and for `torch.cuda`, with two cards. Everything above them is real.
+
+The driver's functions are C callbacks, so their arguments are marshalled as they would be. What the real one
+would refuse gives its error code. What it would let pass, to go wrong later, is listed in `complaints`.
+A card's tensors are CPU tensors in memory that only this knows to be the card's.
+"""
+
+import contextlib
+import ctypes
+import functools
+import itertools
+import struct
+import threading
+import traceback
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from firebrick.cuda import card, driver, framework, libraries
+from firebrick.lang import codegen
+from firebrick.runtime import tensors
+from tests.cuda import ptxas
+from tests.cuda.grid import Kernels
+from tests.cuda.memory import Memory, Stream
+
+INVALID_VALUE, INVALID_CONTEXT, INVALID_PTX, INVALID_HANDLE, NOT_FOUND = 1, 201, 218, 400, 500
+CAPTURE_UNSUPPORTED, CAPTURE_INVALIDATED, CAPTURE_ISOLATION, UNKNOWN = 900, 901, 905, 999
+GLOBAL, THREAD_LOCAL, RELAXED = range(3)
+CAPABILITIES = (90, 61)
+
+# The IR that each PTX came from. The code cache outlives a double.
+SOURCES = {}
+
+
+class Refused(Exception):
+    """With the driver's code."""
+
+
+@dataclass(eq=False)
+class Capture:
+    mode: int
+    thread: int
+    work: list = field(default_factory=list)
+    valid: bool = True
+
+
+class PerThread(threading.local):
+    def __init__(self):
+        self.contexts, self.streams, self.card, self.pool, self.mode = [], {}, 0, None, GLOBAL
+        self.handles = set()  # cuBLAS has one for each thread
+
+
+def _put(address, value, kind=ctypes.c_void_p):
+    kind.from_address(address).value = value
+
+
+@functools.lru_cache(maxsize=32)
+def _kernels(ptx):
+    return Kernels(SOURCES[ptx])
+
+
+class Double:
+    def __init__(self):
+        self.complaints, self.calls = [], []  # the latter has the name of each function as it is called
+        self.failing, self.missing = {}, set()  # the code that a function is to give; functions not there
+        self.memory, self.own, self.lock = Memory(self.complaints.append), PerThread(), threading.RLock()
+        self.handles, self._numbers = {}, itertools.count(0x1000)
+        self.default_streams = [Stream(index, 0, blocking=True) for index in range(len(CAPABILITIES))]
+        self.started, self.launches, self.workspaces = False, 0, {}
+
+    # The driver.
+
+    def __getitem__(self, name):
+        if name in self.missing:
+            raise AttributeError(name)
+
+        def function(*arguments):
+            with self.lock:
+                self.calls.append(name)
+                try:
+                    if not self.started and name not in ("cuInit", "cuGetErrorName"):
+                        raise Refused(3)
+                    return self.failing.get(name) or getattr(self, name)(*(a or 0 for a in arguments)) or 0
+                except Refused as refusal:
+                    return refusal.args[0]
+                except Exception:
+                    self.complaints.append(traceback.format_exc())
+                    return UNKNOWN
+
+        return ctypes.CFUNCTYPE(ctypes.c_int, *driver.SIGNATURES[name])(function)
+
+    def cuInit(self, flags):
+        assert flags == 0
+        self.started = True
+
+    def cuGetErrorName(self, _code, name):
+        _put(name, b"CUDA_ERROR_SIMULATED", ctypes.c_char_p)
+
+    def cuDriverGetVersion(self, version):
+        _put(version, 12080, ctypes.c_int)
+
+    def cuDeviceGetCount(self, count):
+        _put(count, len(CAPABILITIES), ctypes.c_int)
+
+    def cuDeviceGet(self, device, index):
+        _put(device, range(len(CAPABILITIES))[index], ctypes.c_int)
+
+    def cuDeviceGetName(self, name, _size, device):
+        ctypes.memmove(name, b"Simulated %d\0" % device, 12)
+
+    def cuDeviceGetAttribute(self, value, attribute, device):
+        _put(value, dict(zip((75, 76), divmod(CAPABILITIES[device], 10)))[attribute], ctypes.c_int)
+
+    def cuDeviceTotalMem_v2(self, size, _device):
+        _put(size, 2**33, ctypes.c_size_t)
+
+    def cuDevicePrimaryCtxRetain(self, context, device):
+        _put(context, self._new("context", card=device))
+
+    def cuCtxPushCurrent_v2(self, context):
+        self.own.contexts.append(self.handles[context].card)
+
+    def cuCtxPopCurrent_v2(self, context):
+        self._card()
+        _put(context, self.own.contexts.pop() + 1)
+
+    def cuModuleLoadDataEx(self, module, image, count, options, values):
+        self._unsafe()
+        ptx = ctypes.string_at(image)
+        settings = dict(
+            zip((ctypes.c_int * count).from_address(options), (ctypes.c_void_p * count).from_address(values))
+        )
+        if ptxas.TOOLKIT and (log := ptxas.objections(ptx.decode(), CAPABILITIES[self._card()]).encode()):
+            ctypes.memmove(settings[5], log, min(len(log), settings[6] - 1))
+            raise Refused(INVALID_PTX)
+        _put(module, self._new("module", kernels=_kernels(ptx)))
+
+    def cuModuleGetFunction(self, function, module, name):
+        kernels, name = self._find("module", module).kernels, ctypes.string_at(name).decode()
+        if name not in kernels.words:
+            raise Refused(NOT_FOUND)
+        _put(function, self._new("function", kernels=kernels, name=name))
+
+    def cuLaunchKernel(self, handle, blocks, *rest):
+        y, z, width, *others, stream, parameters, extra = rest
+        function = self._find("function", handle)
+        kernels, name = function.kernels, function.name
+        if (y, z, *others, extra) != (1, 1, 1, 1, 0, 0) or not blocks or width != kernels.widths[name]:
+            raise Refused(INVALID_VALUE)
+        words = ctypes.string_at(ctypes.c_void_p.from_address(parameters).value, 8 * kernels.words[name])
+        # No size is as large as an address.
+        touched = [self._block(word) for (word,) in struct.iter_unpack("q", words) if 2**40 < word < 2**47]
+
+        def launch():
+            self.launches += 1
+            kernels.launch(name, blocks, width, words, backwards=self.launches % 2)
+
+        self._enqueue(stream, touched, launch)
+
+    def cuMemcpyHtoDAsync_v2(self, target, source, size, stream):
+        assert not self.memory.block_at(source) and not self._stream(stream).capture
+        self._enqueue(stream, [self._block(target, size)], lambda: ctypes.memmove(target, source, size))
+
+    def cuMemcpyDtoHAsync_v2(self, target, source, size, stream):
+        assert not self.memory.block_at(target) and not self._stream(stream).capture
+        self._enqueue(stream, [self._block(source, size)], lambda: ctypes.memmove(target, source, size))
+
+    def cuMemcpyDtoDAsync_v2(self, target, source, size, stream):
+        blocks = [self._block(target, size), self._block(source, size)]
+        self._enqueue(stream, blocks, lambda: ctypes.memmove(target, source, size))
+
+    def cuMemsetD8Async(self, target, byte, size, stream):
+        self._enqueue(stream, [self._block(target, size)], lambda: ctypes.memset(target, byte, size))
+
+    def cuStreamCreate(self, stream, flags):
+        _put(stream, self.new_stream(self._card(), blocking=not flags & 1))
+
+    def cuStreamSynchronize(self, handle):
+        stream = self._stream(handle)
+        if stream.capture:
+            stream.capture.valid = False
+            raise Refused(CAPTURE_UNSUPPORTED)
+        self._unsafe()
+        self.memory.host.follow(stream.clock)
+
+    def cuStreamWaitEvent(self, handle, event, flags):
+        assert flags == 0
+        if self._stream(handle).capture:
+            raise Refused(CAPTURE_ISOLATION)
+        self._stream(handle).follow(self._find("event", event).clock)
+
+    def cuStreamIsCapturing(self, stream, status):
+        _put(status, bool(self._stream(stream).capture), ctypes.c_int)
+
+    def cuStreamBeginCapture_v2(self, handle, mode):
+        stream = self._stream(handle)
+        if not handle or stream.capture:
+            raise Refused(CAPTURE_UNSUPPORTED)
+        if stream.blocking:
+            self.complaints.append("capturing a blocking stream stops all work on the default stream")
+        stream.capture = Capture(mode, threading.get_ident())
+
+    def cuStreamEndCapture(self, handle, graph):
+        stream = self._stream(handle)
+        capture, stream.capture = stream.capture, None
+        assert capture.thread == threading.get_ident()
+        if not capture.valid:
+            raise Refused(CAPTURE_INVALIDATED)
+        _put(graph, self._new("graph", work=capture.work))
+
+    def cuThreadExchangeStreamCaptureMode(self, address):
+        mode = ctypes.c_int.from_address(address)
+        mode.value, self.own.mode = self.own.mode, mode.value
+
+    def cuEventCreate(self, event, _flags):
+        _put(event, self._new("event", clock={}))
+
+    def cuEventRecord(self, event, stream):
+        assert not self._stream(stream).capture
+        self._find("event", event).clock = dict(self._stream(stream).clock)
+
+    def cuGraphInstantiateWithFlags(self, executable, graph, flags):
+        assert flags == 0
+        _put(executable, self._new("executable", work=self._find("graph", graph).work))
+
+    def cuGraphLaunch(self, executable, stream):
+        if self._stream(stream).capture:
+            raise Refused(CAPTURE_UNSUPPORTED)
+        for blocks, work in self._find("executable", executable).work:
+            self._enqueue(stream, blocks, work)
+
+    def _destroy(self, kind, handle):
+        self._find(kind, handle)
+        del self.handles[handle]
+
+    cuEventDestroy_v2 = functools.partialmethod(_destroy, "event")
+    cuGraphDestroy = functools.partialmethod(_destroy, "graph")
+    cuGraphExecDestroy = functools.partialmethod(_destroy, "executable")
+
+    def _new(self, kind, card=None, **members):
+        number = next(self._numbers)
+        self.handles[number] = SimpleNamespace(
+            kind=kind, card=self._card() if card is None else card, **members
+        )
+        return number
+
+    def _card(self):
+        if not self.own.contexts:
+            raise Refused(INVALID_CONTEXT)
+        return self.own.contexts[-1]
+
+    def _find(self, kind, handle):
+        found = self.handles.get(handle)
+        if not found or found.kind != kind or found.card != self._card():
+            raise Refused(INVALID_HANDLE)
+        return found
+
+    def _stream(self, handle):
+        return self._find("stream", handle).stream if handle else self.default_streams[self._card()]
+
+    def _block(self, address, size=0):
+        block = self.memory.block_at(address)
+        assert block and address + size <= block.start + block.size, "this is not a card's memory"
+        return block
+
+    def _enqueue(self, handle, blocks, work):
+        stream = self._stream(handle)
+        if stream.capture:
+            stream.capture.work.append((blocks, work))
+        else:
+            self.memory.perform(stream, blocks, work)
+
+    def _captures(self):
+        streams = [each.stream for each in list(self.handles.values()) if each.kind == "stream"]
+        return [stream.capture for stream in streams if stream.capture]
+
+    def _unsafe(self):
+        """A call that may wait for the card: CUDA's rules for those while some thread is capturing."""
+        for capture in self._captures() if self.own.mode != RELAXED else ():
+            if capture.thread == threading.get_ident() or capture.mode == self.own.mode == GLOBAL:
+                capture.valid = False
+                raise Refused(CAPTURE_UNSUPPORTED)
+
+    # Torch.
+
+    def new_stream(self, index=0, blocking=False):
+        with self.lock:
+            return self._new("stream", index, stream=Stream(index, len(self.handles), blocking))
+
+    def current_stream(self, index):
+        return self.own.streams.get(index, 0)
+
+    def _current(self, index):
+        handle = self.current_stream(index)
+        return self.handles[handle].stream if handle else self.default_streams[index]
+
+    @contextlib.contextmanager
+    def on_stream(self, stream, index=0):
+        before, self.own.streams[index] = self.current_stream(index), stream
+        try:
+            yield
+        finally:
+            self.own.streams[index] = before
+
+    def allocator(self, dtype, index):
+        def allocate(shape):
+            with self.lock:
+                stream = self._current(index)
+                if stream.capture and stream.capture.mode == THREAD_LOCAL and not self.own.pool:
+                    self.complaints.append("a graph holds memory that the allocator will hand out again")
+                return self.memory.allocate(shape, dtype, stream, self.own.pool)
+
+        return allocate
+
+    def keep_for_current_stream(self, tensor):
+        with self.lock:
+            block = self.memory.block_of(tensor)
+            block.kept_for.add(self._current(block.stream.card))
+
+    @contextlib.contextmanager
+    def allocating_in(self, pool, _index):
+        assert self.own.pool is None
+        pool.users, self.own.pool = pool.users + 1, pool
+        try:
+            yield
+        finally:
+            self.own.pool = None
+
+    def release(self, pool, _index):
+        pool.users -= 1
+
+    def device_of(self, tensor):
+        with self.lock:
+            block = self.memory.block_of(tensor)
+        with torch._C.DisableTorchFunction():
+            return torch.device("cuda", block.stream.card) if block else tensor.device
+
+    def call_library(self, real, function, operands, options):
+        """As cuBLAS would: with a handle for each thread, and a workspace for each stream that it writes."""
+        with self.lock:
+            index, blocks = self._card(), [self.memory.block_of(x) for x in operands]
+            stream = self._current(index)
+            self.calls.append(function)
+            if stream.capture and function not in self.own.handles:
+                stream.capture.valid = False
+                raise RuntimeError("CUBLAS_STATUS_NOT_INITIALIZED")
+            self.own.handles.add(function)
+            key = threading.get_ident(), stream
+            if key not in self.workspaces:
+                self.workspaces[key] = self.allocator(torch.int64, index)(())
+            computed = real(function, operands, options)
+            result = self.allocator(computed.dtype, index)(computed.shape)
+            # Work that a graph keeps holds no reference to the card's memory, as on a real one.
+            written = [result, self.workspaces[key]]
+            target, workspace, *sources = map(self._alias, (*written, *operands))
+
+            def work():
+                target.copy_(real(function, sources, options) if replayed else computed)
+                workspace.add_(1)
+
+            replayed = bool(stream.capture)
+            self._enqueue(self.current_stream(index), [*blocks, *map(self.memory.block_of, written)], work)
+            return result
+
+    def _alias(self, tensor):
+        block = self.memory.block_of(tensor)
+        storage = torch.from_numpy(block.backing[block.start - block.backing.ctypes.data :]).untyped_storage()
+        with torch.inference_mode(False):
+            return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+    # For tests.
+
+    def put(self, tensor, index=0):
+        """A tensor's copy on a card, with the same strides if it is dense."""
+        order = sorted(range(tensor.ndim), key=lambda d: -tensor.stride(d))
+        dense = self.allocator(tensor.dtype, index)([tensor.shape[d] for d in order])
+        return dense.permute([order.index(d) for d in range(tensor.ndim)]).copy_(tensor.detach())
+
+    def get(self, tensor):
+        return tensor.detach().clone()
+
+    def synchronize(self):
+        """`torch.cuda.synchronize`, which no capture survives."""
+        with self.lock:
+            for capture in self._captures():
+                capture.valid = False
+            streams = [each.stream for each in self.handles.values() if each.kind == "stream"]
+            for stream in (*streams, *self.default_streams):
+                self.memory.host.follow(stream.clock)
+
+    wait = synchronize
+
+    def cards(self):
+        return len(CAPABILITIES)
+
+    def count(self, kind):
+        return sum(each.kind == kind for each in list(self.handles.values()))
+
+
+class Pool:
+    users = 0
+
+
+def record_sources(patch):
+    assembly = codegen.assembly
+
+    def recorded(module, triple, cpu):
+        text = assembly(module, triple, cpu)
+        SOURCES[text.encode()] = str(module)
+        return text
+
+    patch.setattr(codegen, "assembly", recorded)
+
+
+@contextlib.contextmanager
+def simulated():
+    """Two cards, for as long as the block lasts. It fails at its end if there were complaints."""
+    double = Double()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(driver, "open_library", lambda: double)
+        patch.setattr(driver, "api", functools.cache(driver.api.__wrapped__))
+        patch.setattr(card, "_card", functools.cache(card.Card))
+        patch.setattr(framework, "start", lambda: double.own.card)
+        patch.setattr(framework, "new_pool", Pool)
+        for name in (
+            "allocator",
+            "current_stream",
+            "keep_for_current_stream",
+            "on_stream",
+            "allocating_in",
+            "release",
+        ):
+            patch.setattr(framework, name, getattr(double, name))
+        patch.setattr(tensors, "device_of", double.device_of)
+        patch.setattr(libraries, "call", functools.partial(double.call_library, libraries.call))
+        record_sources(patch)
+        yield double
+        double.memory.sweep()
+        assert not double.complaints, double.complaints[0]

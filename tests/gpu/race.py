@@ -1,0 +1,70 @@
+"""One workload on Firebrick, eager PyTorch and `torch.compile`, waiting for the GPU after every call."""
+
+import copy
+import statistics
+import time
+
+import torch
+
+import firebrick
+from benchmarks.workloads import WORKLOADS
+from firebrick.capture.trees import map_leaves
+
+ROUNDS, TURN_SECONDS, WARM_UP_CALLS = 7, 0.04, 5
+OURS, PEERS = "Firebrick", ("Eager", "torch.compile")
+
+
+def _examples(workload):
+    """The whole range, tuned for the timed call."""
+    return tuple(
+        firebrick.Input(
+            min_shape=small.shape, opt_shape=timed.shape, max_shape=large.shape, dtype=timed.dtype
+        )
+        for small, timed, large in zip(workload.examples[0], workload.timed, workload.examples[-1])
+    )
+
+
+def _leaves(result, gpu):
+    found = []
+    map_leaves(result, lambda leaf: found.append(gpu.get(leaf)))
+    return found
+
+
+@torch.no_grad()
+def prepared(gpu, name):
+    """The calls that give the CPU's answers, and what went wrong with the others."""
+    torch.backends.cudnn.allow_tf32 = False  # so that all of them compute in float32
+    workload = WORKLOADS[name]()
+    expected = _leaves(workload.module(*workload.timed), gpu)
+    module, inputs = copy.deepcopy(workload.module)._apply(gpu.put), tuple(map(gpu.put, workload.timed))
+    makers = {
+        OURS: lambda: firebrick.compile(module, _examples(workload)),
+        "Eager": lambda: module,
+        "torch.compile": lambda: torch.compile(module, mode="reduce-overhead"),
+    }
+    calls, failures = {}, {}
+    for runtime, make in makers.items():
+        try:
+            model = make()
+            for _ in range(WARM_UP_CALLS):
+                results = _leaves(model(*inputs), gpu)
+            for result, wanted in zip(results, expected, strict=True):
+                torch.testing.assert_close(result, wanted, rtol=0, atol=1e-3 * wanted.abs().max().item())
+            calls[runtime] = lambda model=model: model(*inputs)
+        except Exception as error:
+            failures[runtime] = f"{type(error).__name__}: {error}"
+    return workload.tier, calls, failures
+
+
+@torch.no_grad()
+def timed(gpu, calls):
+    """The median seconds of each call. They take turns, so that a change of clock speed meets them all."""
+    seconds = {runtime: [] for runtime in calls}
+    for _ in range(ROUNDS):
+        for runtime, call in calls.items():
+            end = time.perf_counter() + TURN_SECONDS
+            while (start := time.perf_counter()) < end or not seconds[runtime]:
+                call()
+                gpu.wait()
+                seconds[runtime].append(time.perf_counter() - start)
+    return {runtime: statistics.median(each) for runtime, each in seconds.items()}
