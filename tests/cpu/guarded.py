@@ -7,11 +7,13 @@ has a place of its own, with a gap after it that must not change either.
 
 import ctypes
 import mmap
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 
 from firebrick import cpu
+from firebrick.cpu.machine import machine_of
 from firebrick.graph import DType, Symbol
 from firebrick.graph.terms import substitute
 from firebrick.lang import Module, PointerTo, codegen
@@ -120,6 +122,13 @@ class Guarded:
         assert frame[Frame.FAILURE] == 0
         assert all(region.is_intact() for region in (scratch, self.constants, *regions))
         return scratch.view(np.uint8, -1)
+
+
+def with_adders(adders):
+    """Build what a CPU with or without adders of its own would get. Any CPU can run either."""
+    return mock.patch(
+        "firebrick.cpu.program.machine_of", lambda *given: replace(machine_of(*given), adders=adders)
+    )
 
 
 def build(define, shapes, weights=(), target="host", dtype=DType.float32, precision="float32"):

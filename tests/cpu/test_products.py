@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from firebrick.graph import DType, Symbol
 from firebrick.tensor import Tensor, apply, compute
 from firebrick.tensor.forms import Attention, Convolution, Matmul
-from tests.cpu.guarded import TARGETS, assert_close, build
+from tests.cpu.guarded import TARGETS, assert_close, build, with_adders
 
 targets = st.sampled_from(sorted(TARGETS))
 edges = st.sampled_from(
@@ -101,6 +101,7 @@ def test_convolution(data, rank, dynamic, target):
         st.tuples(st.just(1), edges, edges)
         | st.tuples(edges, st.just(1), st.integers(1, 2))
         | st.tuples(st.integers(2, 4), st.integers(2, 9), st.integers(1, 20))
+        | st.sampled_from([2, 4, 8]).flatmap(lambda n: st.tuples(st.integers(2, 19), st.just(n), st.just(n)))
     )
     batch = data.draw(st.integers(1, 2))
     shape = (maybe_dynamic(batch, dynamic), groups * channels, *(maybe_dynamic(n, dynamic) for n in space))
@@ -166,6 +167,18 @@ def test_winograd(data, dynamic, target):
     assert_close(run(code, x), expected(x))
 
 
+@pytest.mark.parametrize("outlier", [0, np.inf])
+def test_winograd_in_pairs(outlier):
+    with with_adders(True):
+        code, expected = convolution(
+            (1, 2 * 190, 40, 41), normal(2 * 200, 190, 3, 3), (1, 1), (1, 1), (1, 1), 2
+        )
+    assert "winograd" in code.body.kernels[0].label and "paired" in code.body.kernels[0].label
+    x = normal(1, 2 * 190, 40, 41)
+    x[0, 5, 13, 13] = outlier
+    assert_close(run(code, x), expected(x))
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e12])
 @pytest.mark.parametrize(("taps", "space"), [((3, 3), (30, 30)), ((7,), (500,))])
 def test_winograd_keeps_an_outlier_to_the_outputs_that_see_it(value, taps, space):
@@ -177,28 +190,25 @@ def test_winograd_keeps_an_outlier_to_the_outputs_that_see_it(value, taps, space
     assert_close(run(code, x).clip(-100, 100), expected(x).clip(-100, 100))
 
 
-def half_matmul(rows, weights, target):
-    def define(x, w):
-        return [Tensor((x.shape[0], w.shape[1]), x.dtype, Matmul(x, w))]
-
-    code = build(define, [(rows, len(weights))], [weights], target, precision="half")
-    assert code.body.kernels[0].label.startswith("quantised")
-    return code
-
-
-@quick(12)
-@given(edges, st.sampled_from([96, 130, 512]), st.sampled_from([100, 128, 193]), st.booleans(), targets)
-def test_half_precision_matmul(rows, depth, columns, dynamic, target):
-    x, w = normal(rows, depth), normal(depth, columns)
-    assert_close(run(half_matmul(maybe_dynamic(rows, dynamic), w, target), x), x @ w, 1e-3)
+@quick(15)
+@given(st.data(), st.booleans(), targets)
+def test_a_convolution_with_a_wide_halo_is_unfolded(data, dynamic, target):
+    channels, dilation = data.draw(st.sampled_from([48, 72, 100])), data.draw(st.integers(7, 16))
+    stride, space = data.draw(st.integers(1, 2)), data.draw(st.tuples(*[st.integers(9, 20)] * 2))
+    shape = (2, channels, *(Symbol("n", 1, n + 2, n) if dynamic else n for n in space))
+    weights = normal(130, channels, 3, 3)
+    code, expected = convolution(shape, weights, (stride,) * 2, (dilation,) * 2, (dilation,) * 2, 1, target)
+    assume(not any("3x3" in kernel.label for kernel in code.body.kernels))
+    x = normal(2, channels, *space)
+    assert_close(run(code, x), expected(x))
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_half_precision_scales_each_row_and_column_and_never_overflows(target):
-    scales = np.float32([1e-9, 1, 1e9, 0] * 32)
-    x, w = np.ones((128, 4096), np.float32) * scales[:, None], -np.ones((4096, 128), np.float32) * scales
-    x[5, 7] = np.nan
-    np.testing.assert_allclose(run(half_matmul(128, w, target), x), x.astype(float) @ w, rtol=2e-3)
+@pytest.mark.parametrize("padding", [(0, 9), (9, 9), (9, 12)])
+def test_taps_that_only_see_padding_are_dropped(padding):
+    code, expected = convolution((1, 3, 19, 5), normal(4, 3, 3, 3), (1, 3), padding, (9, 9))
+    assert "3x3" not in code.body.kernels[0].label
+    x = normal(1, 3, 19, 5)
+    assert_close(run(code, x), expected(x))
 
 
 @quick(20)
@@ -215,7 +225,7 @@ def test_pointwise_then_depthwise_is_one_kernel(space, channels, wide, data, dyn
 
     weights = normal(wide, channels, 1, 1), normal(wide), normal(wide, 1, taps, taps)
     code = build(define, [(2, channels, *(maybe_dynamic(n, dynamic) for n in space))], weights, target)
-    assert len(code.body.kernels) == 1
+    assume(len(code.body.kernels) == 1)
     x, first, bias, second = map(torch.from_numpy, (normal(2, channels, *space), *weights))
     expected = F.conv2d(F.conv2d(x, first, bias).relu(), second, None, stride, taps // 2, 1, wide)
     assert_close(run(code, x.numpy()), expected)

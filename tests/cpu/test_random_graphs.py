@@ -29,6 +29,8 @@ STEPS = {
     "slice": lambda x, y, n: x[:, :, n % x.shape[2] :: 1 + n % 3],
     "flip": lambda x, y, n: x.flip(n % 3),
     "roll": lambda x, y, n: x.roll(n, 1 + n % 2),
+    "shuffle": lambda x, y, n: torch.cat([x, -x], 2).unflatten(2, (2, -1)).transpose(2, 3).flatten(2),
+    "repeat": lambda x, y, n: x.repeat_interleave(2 + n % 3, 2),
     "pad": lambda x, y, n: F.pad(x, (n % 3, n, n % 2, 0), value=0.5),
     "cat": lambda x, y, n: torch.cat([x, mixed(x, y), x[:, :, :n] if n % 2 else x], 2 if n % 2 else 1),
     "assign": lambda x, y, n: x.slice_scatter(x[:, :, :n].cos(), 2, 0, n),

@@ -24,7 +24,7 @@ CPUS = [
 
 def spills(target, tile):
     """The accesses to the stack in the loop that multiplies."""
-    walk = Walk(((512, tile.pack),), 1040, tile.vectors * tile.lanes, tile.columns)
+    walk = Walk(((510, tile.pack),), 1040, tile.vectors * tile.lanes, tile.columns)
     module = lang.Module(target.features)
     pointers = [lang.PointerTo(DType.float32)] * 3
     module.define("f", pointers, lambda *p: multiply_tile(lang.Sizes({}), tile, walk, *p), exported=True)
@@ -35,7 +35,9 @@ def spills(target, tile):
 
 
 @pytest.mark.parametrize("target", CPUS, ids=lambda target: target.cpu)
-def test_the_tallest_tile_of_each_width_never_spills(target):
-    tiles = fitting_tiles(machine_of(target, "float32"), DType.float32, rows=99, columns=999, packable=2)
+@pytest.mark.parametrize("paired", [False, True])
+def test_the_tallest_tile_of_each_width_never_spills(target, paired):
+    machine = machine_of(target, "float32")
+    tiles = fitting_tiles(machine, DType.float32, 99, 999, 1 if paired else 2, paired and machine.adders)
     tallest = {(tile.vectors, tile.pack): tile for tile in sorted(tiles, key=lambda tile: tile.rows)}
     assert {tile: count for tile in tallest.values() if (count := spills(target, tile))} == {}

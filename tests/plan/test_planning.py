@@ -72,3 +72,11 @@ def test_a_padding_mask_is_never_widened_to_a_square(check):
 
     program = planned(check(attend, shapes=[[(2, n, 8), (n,)] for n in (4, 256)], **CLOSE))
     assert sizes.high(program.scratch_bytes) < 256 * 256
+
+
+def test_layers_that_differ_in_a_constant_or_in_what_they_share_get_code_of_their_own(check):
+    def model(a, b, c):
+        sums = [(x * y + z).cumsum(0) for x, y, z in ((a, b, c), (b, c, a), (a, a, c), (a, b, a))]
+        return *sums, *(1 / (x * zero).cumprod(0) for x, zero in ((a, 0.0), (b, -0.0)))
+
+    check(model, shapes=[[(5, 3)] * 3, [(9, 3)] * 3])

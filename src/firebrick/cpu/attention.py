@@ -85,7 +85,7 @@ class FusedAttention(CpuRoutine):
             operands = [*map(scope.address, (keys[at], queries[()], scores[at]))]
             every_width = range(tile.vectors, 0, -1)
             multiply_fitting(
-                site.module, scope, tile, walk, heights(tile, [seen], (4,)), every_width, shape, operands
+                site, scope, tile, walk, heights(tile, [seen], (4,)), every_width, shape, operands
             )
 
     def _mask(self, site: Site, scope: Scope, scores: Array, corner: Shape, seen: Size, rows: Size) -> None:
@@ -120,7 +120,7 @@ class FusedAttention(CpuRoutine):
             top, left = across * tile.rows, panel * tile.columns
             shape = scope.part(rows, top, tile.rows), scope.part(features, left, tile.columns)
             operands = [*map(scope.address, (weights[0, top], values[0, left], sums[()]))]
-            multiply_fitting(site.module, scope, tile, walk, options, widths(tile, features), shape, operands)
+            multiply_fitting(site, scope, tile, walk, options, widths(tile, features), shape, operands)
             row, column = map(Axis, shape)
             index = (*corner[:-1], corner[-1] + top + row, left + column)
             site.finish(scope, (row, column), index, sums[row, column] * scales[(top + row,)])

@@ -1,4 +1,8 @@
-"""Convolution in which each channel has a filter of its own, so that lanes never mix."""
+"""Convolution in groups that are narrower than a vector, with a column to each lane.
+
+With one channel to a group, lanes never mix. With more, the sums go round their group, a lane at each turn,
+and so meet every channel of it.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ MAX_VECTORS = 8
 
 @dataclass(frozen=True, eq=False)
 class Depthwise(Direct):
-    """Its problem has one channel per filter, and an image with a channel for each column."""
+    """Its problem has an image with a channel for each column, and filters with one for each turn."""
 
     @property
     def is_planar(self) -> bool:
@@ -35,14 +39,24 @@ class Depthwise(Direct):
 
 
 def _multiply_lanes(
-    known: lang.Sizes, tile: Tile, walk: Walk, image: Pointer, filters: Pointer, sums: Pointer, *_: object
+    known: lang.Sizes,
+    tile: Tile,
+    walk: Walk,
+    image: Pointer,
+    filters: Pointer,
+    sums: Pointer,
+    *_hints: object,
 ) -> None:
     """A row of outputs, one vector at a time. Each input is loaded once for a whole row of taps."""
-    *outer, (taps, tap_step), _one_channel = [(sizes.high(n), sizes.high(step)) for n, step in walk.loops]
+    *outer, (taps, tap_step), (turns, _) = [(sizes.high(n), sizes.high(step)) for n, step in walk.loops]
     pixel_step, filter_step = sizes.high(walk.left_row), sizes.high(walk.right_step)
+    onward = [lane - lane % turns + (lane + 1) % turns for lane in range(tile.lanes)]
     with lang.loop(tile.vectors * tile.lanes, step=tile.lanes) as channel:
         totals = [Variable(lang.const(0, sums.dtype, tile.lanes)) for _ in range(tile.rows)]
         with ExitStack() as loops:
+            turn = loops.enter_context(lang.loop(turns))
+            for total in totals if turns > 1 else ():
+                total.set(lang.shuffle(total.get(), total.get(), onward))
             pixels, row = image + channel, lang.integer(0)
             for count, step in outer:
                 i = loops.enter_context(lang.loop(count))
@@ -53,7 +67,9 @@ def _multiply_lanes(
                 return (pixels + offset).load(tile.lanes)
 
             for tap in range(taps):
-                weight = (filters + channel + (row * taps + tap) * filter_step).load(tile.lanes)
+                weight = (filters + channel + ((row * taps + tap) * turns + turn) * filter_step).load(
+                    tile.lanes
+                )
                 for r, total in enumerate(totals):
                     total.set(lang.fma(pixel(r * pixel_step + tap * tap_step), weight, total.get()))
         for r, total in enumerate(totals):

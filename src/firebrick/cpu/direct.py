@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 from firebrick import lang
 from firebrick.cpu.machine import LEVEL1_BYTES, Machine
@@ -18,6 +19,9 @@ from firebrick.tensor import Expr, Tensor
 
 # Enough rows for a thread to hide the fetching of all the filters.
 LEAST_SHARED_ROWS = 48
+
+# Takes a tile's sums, as `Sliding.finish` does.
+Consumer: TypeAlias = Callable[[Scope, Task, Sequence[Axis], Shape, Expr], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,12 +68,12 @@ class Direct(Sliding):
         return scope.address(site.operand(panels, (*at, *[0] * (panels.rank - len(at)))))
 
     def begin(self, site: Site, band: Array) -> tuple[Callable[[Task], None], Callable[[Task], None]]:
-        return lambda task: None, self.tiles_over(site, band, partial(self.finish, site))
+        return self.passing(site, band, partial(self.finish, site))
 
-    def tiles_over(
-        self, site: Site, band: Array, consume: Callable[[Scope, Task, Sequence[Axis], Shape, Expr], None]
-    ) -> Callable[[Task], None]:
-        """What passes a panel over a band. Each tile's sums go to `consume`, which is like `finish`."""
+    def passing(
+        self, site: Site, band: Array, consume: Consumer
+    ) -> tuple[Callable[[Task], None], Callable[[Task], None]]:
+        """As `begin`, with each tile's sums going to `consume`."""
         tile, problem = self.tile, self.problem
         sums = site.local(band.buffer.dtype, (tile.rows, tile.columns))
         options = heights(tile, self.counts(-1))
@@ -79,34 +83,37 @@ class Direct(Sliding):
         def multiply(task: Task) -> None:
             tiles = (*task.counts[:-1], sizes.ceildiv(task.counts[-1], tile.rows))
             panel = self.panel(site, task.scope, self.panels, (task.group, task.panel))
-            ahead = Lookahead(task.scope, panel, walk, sizes.product(tiles))
+            ahead = Lookahead(
+                task.scope, panel, sizes.product(self.panels.shape[2:]), walk, sizes.product(tiles)
+            )
             with task.scope.over_all(tiles) as (scope, (*outer, across)):
                 number = sizes.flatten((*outer, across), tiles)
                 at = (*outer, across * tile.rows)
                 rows = scope.part(task.counts[-1], at[-1], tile.rows)
                 pixel = (start + i * w.stride for start, i, w in zip(task.origin, at, problem.windows))
                 left = band[(*pixel, self.first_channel(task))]
-                operands = (scope.address(left), panel, scope.address(sums[()]), *ahead.share(scope, number))
+                addresses = scope.address(left), panel, scope.address(sums[()])
+                operands = (*addresses, *ahead.share(scope, number), scope.size(rows))
                 shape = rows, task.columns
                 multiply_fitting(
-                    site.module, scope, tile, walk, options, self.widths, shape, operands, self.multiply
+                    site, scope, tile, walk, options, self.widths, shape, operands, self.multiply
                 )
                 row, column = Axis(rows), Axis(task.columns)
                 place = (*outer, at[-1] + row, column)
                 # Columns outermost, so that what the epilogue reads per column is loaded once.
                 consume(scope, task, (column, row), place, sums[row, column])
 
-        return multiply
+        return lambda task: None, multiply
 
 
 class Lookahead:
     """Shares out the fetching of the next panel among the tiles that pass over this one."""
 
-    def __init__(self, scope: Scope, panel: lang.Pointer, walk: Walk, tiles: Size) -> None:
-        steps = scope.size(sizes.product(count for count, _ in walk.loops))
-        self._next = (panel + steps * scope.size(walk.right_step)).cast(DType.uint8)
+    def __init__(self, scope: Scope, panel: lang.Pointer, length: Size, walk: Walk, tiles: Size) -> None:
+        steps = sizes.product(count for count, _ in walk.loops)
+        self._next = (panel + scope.size(length)).cast(DType.uint8)
         self._pace = scope.size(sizes.ceildiv(walk.right_step * panel.dtype.itemsize, tiles))
-        self._share = self._pace * steps
+        self._share = self._pace * scope.size(steps)
 
     def share(self, scope: Scope, number: Size) -> tuple[lang.Pointer, lang.Value]:
         return self._next + self._share * scope.size(number), self._pace
@@ -123,7 +130,10 @@ def prefetches(tile: Tile, panels: Tensor, rows: Shape) -> int:
 def direct(machine: Machine, problem: Problem) -> Direct:
     dtype = problem.image.dtype
     tile = choose_tile(machine, dtype, problem.outputs[-1], problem.columns, problem.depth, problem.channels)
-    block = direct_block(machine, problem, tile)
+    return plain(problem, tile, direct_block(machine, problem, tile))
+
+
+def plain(problem: Problem, tile: Tile, block: tuple[int, ...]) -> Direct:
     return Direct(problem.image, problem, tile, block, pack_panels(problem.filters, tile))
 
 

@@ -6,6 +6,7 @@ band, and never reaches memory.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,17 +14,20 @@ from functools import cached_property
 from firebrick.cpu.depthwise import Depthwise, depthwise_rows
 from firebrick.cpu.direct import Direct
 from firebrick.cpu.machine import Machine
+from firebrick.cpu.matmul import choose_method
 from firebrick.cpu.nest import write_stores
 from firebrick.cpu.scope import Scope
 from firebrick.cpu.site import Array, Site, fill
 from firebrick.cpu.sliding import Problem, Task, Window, choose_block, pack_panels
-from firebrick.cpu.tile import choose_tile
 from firebrick.graph import Axis, Shape, Size, sizes
 from firebrick.graph.terms import Term, rewrite, walk
 from firebrick.plan import Store
 from firebrick.tensor import Expr, Tensor, compute
 from firebrick.tensor.expr import new_axes
 from firebrick.tensor.forms import Convolution, Map
+
+# To store a vector of the wide map, and to stage it again.
+STORING_CYCLES = 6
 
 
 @dataclass(frozen=True)
@@ -72,10 +76,13 @@ class Expanded(Depthwise):
 
     @property
     def packed(self) -> tuple[Tensor, ...]:
-        return self.pointwise.panels, self.panels
+        return *self.pointwise.packed, self.panels
 
     def flops(self, shape: Shape) -> Size:
         return super().flops(shape) + self.pointwise.flops(self.expansion.product.shape)
+
+    def pitch(self, channels: Size) -> Size:
+        return self.pointwise.pitch(channels)
 
     def first_channel(self, task: Task) -> Size:
         return 0
@@ -83,7 +90,8 @@ class Expanded(Depthwise):
     def begin(self, site: Site, band: Array) -> tuple[Callable[[Task], None], Callable[[Task], None]]:
         wide = site.local(self.image.dtype, (*self.staged(self.block), self.tile.columns))
 
-        def clear_padding(task: Task) -> None:
+        def after_staging(task: Task) -> None:
+            prepare(self._inside_image(task))
             extents = (*self.staged(task.counts), self.tile.columns)
             fill(task.scope, wide, extents, lambda at: self.zero_outside(self.in_image(task, at), wide[at]))
 
@@ -100,13 +108,14 @@ class Expanded(Depthwise):
             target = wide[[*(start + i for start, i in zip(task.origin, at)), at[-1]]]
             write_stores(scope, axes, [Store(target, rewrite(self.expansion.activation.at(index), operand))])
 
-        expand, convolve = self.pointwise.tiles_over(site, band, activate), super().begin(site, wide)[1]
+        prepare, expand = self.pointwise.passing(site, band, activate)
+        convolve = super().begin(site, wide)[1]
 
         def multiply(task: Task) -> None:
             expand(self._inside_image(task))
             convolve(task)
 
-        return clear_padding, multiply
+        return after_staging, multiply
 
     def _inside_image(self, task: Task) -> Task:
         """The part of the task's band that is not padding, as a task of the pointwise convolution."""
@@ -122,8 +131,17 @@ class Expanded(Depthwise):
         return replace(task, corner=tuple(corner), counts=tuple(counts), origin=tuple(origin))
 
 
-def expanded(machine: Machine, problem: Problem, expansion: Expansion) -> Expanded:
-    """`problem` is the depthwise convolution's."""
+def _repetition(problem: Problem, block: tuple[int, ...]) -> float:
+    """How many times over the wide map is computed, since the blocks' halos overlap."""
+    spans = zip(problem.windows, map(sizes.typical, problem.outputs), block)
+    return math.prod(
+        1 + (outputs - 1) // length * max(sizes.high(w.reach(1)) - w.stride, 0) / max(outputs * w.stride, 1)
+        for w, outputs, length in spans
+    )
+
+
+def expanded(machine: Machine, problem: Problem, expansion: Expansion) -> Expanded | None:
+    """`problem` is the depthwise convolution's. Nothing comes of it if the halos cost more than is saved."""
     narrow, weights = expansion.form.image, expansion.form.filters
     space, channels, columns = problem.image.shape[:-2], narrow.shape[1], problem.columns
     pixels = compute((*space, 1, channels), lambda at: narrow[(at[0], at[-1], *at[1:-2])])
@@ -131,16 +149,18 @@ def expanded(machine: Machine, problem: Problem, expansion: Expansion) -> Expand
     filters = compute(
         (1, *taps, channels, columns), lambda at: weights[(at[-1], at[-2], *[0] * (weights.rank - 2))]
     )
-    tile = choose_tile(machine, pixels.dtype, space[-1], columns, channels)
-    rows = depthwise_rows(machine, problem)
+    method, rows = choose_method(machine, space[-1], filters, packs=False), depthwise_rows(machine, problem)
+    tile = method.tile
     pixel_bytes = (sizes.high(channels) + tile.columns) * pixels.dtype.itemsize
 
     def fits(block: Shape) -> bool:
         return sizes.high(sizes.product(problem.reach(block))) * pixel_bytes <= machine.level2_bytes // 2
 
     block = choose_block(problem, (*taps[1:], rows), fits)
+    if (_repetition(problem, block) - 1) * method.cycles * tile.lanes / sizes.high(columns) > STORING_CYCLES:
+        return None
     most = tuple(sizes.high(sizes.minimum(n, limit)) for n, limit in zip(problem.reach(block), space))
     first = Problem(pixels, filters, (Window(),) * len(space), space)
-    pointwise = Direct(pixels, first, tile, most, pack_panels(filters, tile))
-    tile = replace(tile, rows=rows)
+    pointwise = method.build(first, tile, most)
+    tile = replace(tile, rows=rows, paired=False)
     return Expanded(pixels, problem, tile, block, pack_panels(problem.filters, tile), expansion, pointwise)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 
 from firebrick import lang
 from firebrick.cpu import maps
@@ -13,6 +14,7 @@ from firebrick.cpu.site import CpuRoutine, Job, Site
 from firebrick.graph import DType, Size, Symbol, sizes
 from firebrick.lang import Pointer, PointerTo, Value
 from firebrick.plan import Kernel
+from firebrick.plan.likeness import likeness
 from firebrick.plan.memory import buffers_of
 from firebrick.runtime.body import Frame
 from firebrick.tensor import Tensor
@@ -48,8 +50,16 @@ class KernelWriter:
     machine: Machine
     module: lang.Module
     failures: dict[str, int]  # the position of each message, filled in as kernels are written
+    _kernels: dict[Hashable, Written] = field(default_factory=dict)
+    _functions: dict[Hashable, lang.Callee] = field(default_factory=dict)
 
     def write(self, kernel: Kernel, symbols: tuple[Symbol, ...], may_share: bool) -> Written:
+        key = likeness(kernel, symbols), symbols, may_share
+        if key not in self._kernels:
+            self._kernels[key] = self._write(kernel, symbols, may_share)
+        return replace(self._kernels[key], buffers=buffers_of(kernel))
+
+    def _write(self, kernel: Kernel, symbols: tuple[Symbol, ...], may_share: bool) -> Written:
         buffers, time, sites = buffers_of(kernel), nanoseconds(self.machine, kernel), []
         shared = may_share and sizes.high(time) >= SHARED_KERNEL_NANOSECONDS
 
@@ -62,7 +72,7 @@ class KernelWriter:
             memory = {b: lang.pointer(job[Job.VALUES + n], b.dtype) for n, b in enumerate(buffers)}
             values = {symbol: job[Job.VALUES + len(buffers) + n] for n, symbol in enumerate(symbols)}
             scope = Scope(self.machine, values, memory, fail, write_reduction)
-            sites.append(site := Site(kernel, self.module, scope, job, worker, shared))
+            sites.append(site := Site(kernel, self.module, self._functions, scope, job, worker, shared))
             (kernel.routine.write if isinstance(kernel.routine, CpuRoutine) else maps.write_map)(site)
 
         name = "map" if kernel.routine is None else type(kernel.routine).__name__.lower()

@@ -33,6 +33,7 @@ class Machine:
     vector_bytes: int
     registers: int
     level2_bytes: int
+    adders: bool  # whether vector additions have units of their own, as many as multiply-adds have
     halves: bool  # whether to multiply in 16 bits: the model allows it, and the CPU can
 
     def lanes(self, dtype: DType) -> int:
@@ -40,8 +41,14 @@ class Machine:
         return self.vector_bytes // max(dtype.itemsize, 4)
 
 
+def overlapped(arithmetic: float, fetching: float) -> float:
+    """Prefetching hides most of the lesser of the two."""
+    return max(arithmetic, fetching) + 0.2 * min(arithmetic, fetching)
+
+
 def machine_of(target: Target, precision: str) -> Machine:
     vector_bytes = 64 if "avx512f" in target.features else 32 if "avx" in target.features else 16
     registers = 16 if target.triple.startswith("x86") and vector_bytes < 64 else 32
     halves = precision == "half" and has_pair_products(target.features, vector_bytes // 4)
-    return Machine(vector_bytes, registers, target.level2_bytes, halves)
+    adders = target.cpu.startswith("znver") and target.cpu not in ("znver1", "znver2")
+    return Machine(vector_bytes, registers, target.level2_bytes, adders, halves)

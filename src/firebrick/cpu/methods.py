@@ -1,4 +1,4 @@
-"""Chooses between direct convolution and Winograd's, and the latter's tiles, by operations and bytes."""
+"""Chooses a dense convolution's method, and Winograd's tiles, by operations and bytes."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from collections.abc import Iterator
 
 from firebrick.cpu import machine as limits
 from firebrick.cpu.direct import Direct, direct
-from firebrick.cpu.machine import Machine
+from firebrick.cpu.machine import Machine, overlapped
+from firebrick.cpu.matmul import LEAST_SCALED_DEPTH, scaled_cycles
 from firebrick.cpu.sliding import Problem, choose_block
 from firebrick.cpu.tile import Tile, choose_tile, cycles
 from firebrick.cpu.toom_cook import algorithms
+from firebrick.cpu.unfolded import unfolded, unfolded_cycles
 from firebrick.cpu.winograd import Tiling, winograd
 from firebrick.graph import DType, Shape, sizes
 from firebrick.tensor import Tensor
@@ -33,31 +35,47 @@ IDLE_BLOCKS = 0.5
 SHORTLIST = 6
 
 
-def convolution(machine: Machine, problem: Problem) -> Direct:
+def fastest(machine: Machine, problem: Problem) -> Tensor:
     plain = direct(machine, problem)
     outputs = [max(sizes.typical(extent), 1) for extent in problem.outputs]
-    columns, depth = sizes.high(problem.columns), sizes.high(problem.depth)
-    arithmetic = math.prod(outputs[:-1]) * cycles(machine, plain.tile, outputs[-1], columns, depth)
-    least = _overlapped(arithmetic, 4 * columns * depth / limits.MEMORY_BYTES_PER_CYCLE)
-    best = None
+    columns = sizes.high(problem.columns)
+    by_rows, by_windows = _direct_cycles(machine, plain, outputs), unfolded_cycles(machine, problem)
+    least, best = min(by_rows, by_windows), None
 
     def floor(tiling: Tiling) -> float:
         """The cycles of the multiplications alone, or of fetching the filters if that takes longer."""
         weights = tiling.points * tiling.sections * sizes.high(problem.channels) * columns
         products = weights * sizes.high(sizes.product(tiling.tiles(tuple(outputs))))
         rate = machine.lanes(DType.float32) * limits.FMAS_PER_CYCLE
-        return _overlapped(products / rate, 4 * weights / limits.MEMORY_BYTES_PER_CYCLE)
+        return overlapped(products / rate, 4 * weights / limits.MEMORY_BYTES_PER_CYCLE)
 
     for tiling in sorted(_tilings(problem), key=floor)[:SHORTLIST]:
         for block in _blocks(machine, tiling):
             rows = sizes.product(tiling.tiles(block))
-            tile = choose_tile(
-                machine, DType.float32, rows, columns, tiling.sections * problem.channels, problem.channels
-            )
-            cost = _cycles(machine, tiling, tile, block, outputs)
-            if cost < least:
-                least, best = cost, (tiling, tile, block)
-    return winograd(*best) if best else plain
+            depth = tiling.sections * problem.channels
+            tiles = [choose_tile(machine, DType.float32, rows, columns, depth, problem.channels)]
+            if machine.adders and tiling.sections == 1 and sizes.high(depth) >= LEAST_SCALED_DEPTH:
+                tiles.append(choose_tile(machine, DType.float32, rows, columns, depth, paired=True))
+            for tile in tiles:
+                cost = _cycles(machine, tiling, tile, block, outputs)
+                if cost < least:
+                    least, best = cost, (tiling, tile, block)
+    if best:
+        return winograd(*best).result
+    return unfolded(machine, problem) if by_windows < by_rows else plain.result
+
+
+def _direct_cycles(machine: Machine, plain: Direct, outputs: list[int]) -> float:
+    problem, first = plain.problem, tuple(map(min, outputs, plain.block))
+    columns, depth = sizes.high(problem.columns), sizes.high(problem.depth)
+    blocks = math.prod(outputs) / math.prod(first)
+    arithmetic = math.prod(outputs[:-1]) * cycles(machine, plain.tile, outputs[-1], columns, depth)
+    filter_bytes = problem.image.dtype.itemsize * columns * depth
+    fetching = filter_bytes / limits.MEMORY_BYTES_PER_CYCLE
+    if filter_bytes > machine.level2_bytes / 2:
+        fetching += (blocks - 1) * filter_bytes / limits.LEVEL3_BYTES_PER_CYCLE
+    staged = sizes.high(sizes.product(problem.reach(first)) * problem.channels) / plain.tile.lanes
+    return overlapped(arithmetic, fetching) + blocks * staged * STAGING_CYCLES
 
 
 def _is_raw(image: Tensor) -> bool:
@@ -139,10 +157,12 @@ def _cycles(
         tiles = sizes.high(sizes.product(tiling.tiles(shape)))
         transformed = sizes.high(sizes.product(tiling.transformed_tiles(shape)))
         arithmetic = tiling.points * cycles(machine, tile, tiles, columns, tiling.sections * channels)
+        if tile.paired:
+            arithmetic = tiling.points * scaled_cycles(machine, tile, tiles, columns, channels, channels)
         vectors = tiling.points * (transformed * vectors_in + tiles * vectors_out)
         staged = sizes.high(sizes.product(tiling.staged(shape))) * vectors_in
         transforms = vectors * (rank * TRANSFORM_CYCLES + moving) + staged * STAGING_CYCLES
-        return _overlapped(arithmetic, fetching) + transforms
+        return overlapped(arithmetic, fetching) + transforms
 
     # The first block finds the filters in memory, since other layers have passed through the cache.
     first = tuple(map(min, outputs, block))
@@ -152,8 +172,3 @@ def _cycles(
         if blocks := math.prod(count for count, _ in edges):
             total += blocks * of_block(tuple(extent for _, extent in edges), fetching)
     return total
-
-
-def _overlapped(arithmetic: float, fetching: float) -> float:
-    """Prefetching hides most of the lesser of the two."""
-    return max(arithmetic, fetching) + 0.2 * min(arithmetic, fetching)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from firebrick.cpu.machine import Machine
-from firebrick.graph import Symbol
+from firebrick.cpu.patterns import find_pattern
+from firebrick.graph import Size, Symbol
+from firebrick.graph.terms import substitute
 from firebrick.lang import Pointer, Value, scope
 from firebrick.tensor import Expr, Tensor
 
@@ -24,3 +26,12 @@ class Scope(scope.Scope):
 
     def reduce(self, reduction: Expr) -> Value:
         return self._reduce(self, reduction)
+
+    def _load(self, buffer: Tensor, offset: Size) -> Value:
+        if self.lane is not None and self._progression(offset)[1] not in (0, 1):
+            pattern = find_pattern(offset, self.lane, self.lanes)
+            if pattern:
+                return pattern.load(
+                    self.memory[buffer] + self.size(substitute(offset, {self.lane: 0})), self.mask
+                )
+        return super()._load(buffer, offset)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
@@ -62,7 +62,14 @@ class Array:
 
 class Site:
     def __init__(
-        self, kernel: Kernel, module: lang.Module, scope: Scope, job: Pointer, worker: Value, shared: bool
+        self,
+        kernel: Kernel,
+        module: lang.Module,
+        functions: dict[Hashable, lang.Callee],
+        scope: Scope,
+        job: Pointer,
+        worker: Value,
+        shared: bool,
     ) -> None:
         self.kernel, self.module, self.scope = kernel, module, scope
         self.shape = tuple(axis.extent for axis in kernel.axes)
@@ -71,11 +78,23 @@ class Site:
         self.local_bytes: Size = 0
         self.threads = Symbol("threads", 1, MAX_THREADS)
         scope.bind(self.threads, job[Job.THREADS])
-        self._job, self._worker = job, worker
+        self._functions, self._job, self._worker = functions, job, worker
         self._local = lang.pointer(job[Job.LOCAL] + worker * job[Job.LOCAL_BYTES], DType.uint8)
 
     def operand(self, tensor: Tensor, index: Sequence[Size]) -> Expr:
         return self.kernel.operands[tensor].at(index)
+
+    def function(
+        self,
+        key: Hashable,
+        name: str,
+        parameters: Sequence[DType | lang.PointerTo],
+        body: Callable[..., None],
+    ) -> lang.Callee:
+        """A function that other kernels may share. It is written once for each key."""
+        if key not in self._functions:
+            self._functions[key] = self.module.define(name, parameters, body)
+        return self._functions[key]
 
     def local(self, dtype: DType, shape: Sequence[Size], order: Sequence[int] | None = None) -> Array:
         """Uninitialised memory of this thread's own, with its dimensions in this order. Take it first."""

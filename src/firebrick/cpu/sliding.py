@@ -67,6 +67,16 @@ class Problem:
     def reach(self, outputs: Shape) -> Shape:
         return tuple(window.reach(n) for window, n in zip(self.windows, outputs))
 
+    def zero_outside(self, index: Shape, element: Expr, beyond_windows: bool = False) -> Expr:
+        """The element at a pixel of some window, or else 0 if that is padding."""
+        for i, window, outputs, inputs in reversed(
+            list(zip(index, self.windows, self.outputs, self.image.shape))
+        ):
+            inside = window.padding == 0 and sizes.holds(window.reach(outputs) <= inputs)
+            if not inside or (beyond_windows and window.taps > 1):
+                element = choose(i >= 0, choose(i < inputs, element, 0), 0)
+        return element
+
 
 @dataclass(frozen=True)
 class Task:
@@ -91,6 +101,11 @@ class Sliding(CpuRoutine):
     @abstractmethod
     def begin(self, site: Site, band: Array) -> tuple[Callable[[Task], None], Callable[[Task], None]]:
         """Take local memory. Return what to do once a band is staged, and what to do for each panel."""
+
+    @property
+    def result(self) -> Tensor:
+        problem = self.problem
+        return Tensor((*problem.outputs, problem.groups, problem.columns), problem.image.dtype, self)
 
     def cut(self, site: Site) -> Shape:
         """The block of this call: at most `block`, and cut on the same tiles, so that no sum changes."""
@@ -167,14 +182,12 @@ class Sliding(CpuRoutine):
         )
 
     def zero_outside(self, index: Shape, element: Expr) -> Expr:
-        for d in reversed(range(len(index))):
-            if self.may_leave_image(d):
-                element = choose(index[d] >= 0, choose(index[d] < self.image.shape[d], element, 0), 0)
-        return element
+        return self.problem.zero_outside(index, element, self.overhangs)
 
-    def may_leave_image(self, dimension: int) -> bool:
-        window, outputs = self.problem.windows[dimension], self.problem.outputs[dimension]
-        return window.padding != 0 or not sizes.holds(window.reach(outputs) <= self.image.shape[dimension])
+    @property
+    def overhangs(self) -> bool:
+        """Whether a band may hold more than its outputs' windows."""
+        return False
 
     def finish(
         self, site: Site, scope: Scope, task: Task, axes: Sequence[Axis], at: Shape, value: Expr

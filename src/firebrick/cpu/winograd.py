@@ -13,10 +13,13 @@ from dataclasses import dataclass, replace
 
 from firebrick import lang
 from firebrick.cpu.direct import Direct, Lookahead, prefetches
+from firebrick.cpu.paired import paired_panels, rewrite_row
+from firebrick.cpu.rows import Tail, steps_of
+from firebrick.cpu.scaled import multiply_scaled, rewriter
 from firebrick.cpu.scope import Scope
 from firebrick.cpu.site import Array, Site
 from firebrick.cpu.sliding import Problem, Task, pack_panels
-from firebrick.cpu.tile import Tile, Walk, heights, multiply_fitting
+from firebrick.cpu.tile import Tile, Walk, heights, multiply_fitting, multiply_tile
 from firebrick.cpu.toom_cook import Algorithm, Matrix, transform
 from firebrick.graph import Axis, DType, Shape, Size, sizes
 from firebrick.lang import Pointer, PointerTo, Value
@@ -76,25 +79,32 @@ class Tiling:
 class Winograd(Direct):
     transformed: Tensor
     tiling: Tiling
+    factors: Tensor | None  # of each point's channels, if the points are multiplied in pairs
 
     @property
     def packed(self) -> tuple[Tensor, ...]:
-        return self.transformed, self.panels
+        return self.transformed, self.panels, *([self.factors] if self.factors else [])
 
     def __str__(self) -> str:
         return f"{super().__str__()}, by {'x'.join(str(a.width) for a in self.tiling.algorithms[1:])}"
 
+    @property
+    def steps(self) -> int:
+        return steps_of(sizes.high(self.problem.channels), self.tile)
+
     def staged(self, outputs: Shape) -> Shape:
         return self.tiling.staged(outputs)
 
-    def may_leave_image(self, dimension: int) -> bool:
-        return self.problem.windows[dimension].taps > 1 or super().may_leave_image(dimension)
+    @property
+    def overhangs(self) -> bool:
+        return True
 
     def begin(self, site: Site, band: Array) -> tuple[Callable[[Task], None], Callable[[Task], None]]:
         tiling, tile, dtype = self.tiling, self.tile, self.image.dtype
         # An odd count spreads the points over the sets of the cache. A tile may run into the margin.
         rows = sizes.high(sizes.product(tiling.transformed_tiles(self.block)) + tile.rows) | 1
-        pitch = self.pitch(sizes.round_up(self.problem.channels, _width(tile, self.problem.channels)))
+        words = self.steps + len(Tail) * tile.paired
+        pitch = self.pitch(sizes.round_up(words, _width(tile, words)))
         inputs = site.local(dtype, (tiling.points, rows, pitch))
         products = site.local(dtype, (tiling.points, rows, tile.columns))
         strip = site.local(dtype, (*tiling.periods[:-1], self.block[-1], tile.columns))
@@ -134,6 +144,10 @@ class Winograd(Direct):
         with task.scope.over_all(tiles) as (scope, at):
             corner = [i * w.stride for i, w in zip(tiling.first_output(at), windows)]
             apply(scope.address(band[corner]), scope.address(inputs[0, sizes.flatten(at, tiles)]))
+        if self.factors:
+            rewrite = rewriter(site, rewrite_row, self.problem.channels, self.tile, 1)
+            with task.scope.over_all((tiling.points, sizes.product(tiles))) as (scope, at):
+                rewrite(scope.address(inputs[at]), self.panel(site, scope, self.factors, (task.group, at[0])))
 
     def _multiply_points(self, site: Site, task: Task, inputs: Array, products: Array) -> None:
         tiling, tile, pitch = self.tiling, self.tile, inputs.strides[1]
@@ -141,33 +155,26 @@ class Winograd(Direct):
         counts = [sizes.product(tiling.tiles(outputs)) for outputs in ends]
         loops = (
             (tiling.sections, self.problem.windows[-1].dilation * pitch),
-            (self.problem.channels // tile.pack, tile.pack),
+            (self.steps // tile.pack, tile.pack),
         )
         lines = prefetches(tile, self.transformed, (sizes.low(counts[0]),))
-        walk = Walk(loops, pitch, tile.columns * tile.pack, tile.columns, lines)
+        walk = Walk(loops[tiling.sections == 1 :], pitch, tile.columns * tile.pack, tile.columns, lines)
+        options, multiply = (
+            heights(tile, counts, EDGE_HEIGHTS),
+            multiply_scaled if tile.paired else multiply_tile,
+        )
         count = task.scope.name(sizes.product(tiling.tiles(task.counts)), 1, sizes.high(counts[0]))
         with task.scope.over(tiling.points) as (outer, point):
             panel = self.panel(site, outer, self.transformed, (task.group, task.panel, point))
-            ahead = Lookahead(outer, panel, walk, sizes.ceildiv(count, tile.rows))
+            ahead = Lookahead(
+                outer, panel, sizes.product(self.transformed.shape[3:]), walk, sizes.ceildiv(count, tile.rows)
+            )
             with outer.over(sizes.ceildiv(count, tile.rows)) as (scope, number):
                 at = (point, number * tile.rows)
-                operands = (
-                    scope.address(inputs[at]),
-                    panel,
-                    scope.address(products[at]),
-                    *ahead.share(scope, number),
-                )
                 shape = scope.part(count, at[1], tile.rows), task.columns
-                multiply_fitting(
-                    site.module,
-                    scope,
-                    tile,
-                    walk,
-                    heights(tile, counts, EDGE_HEIGHTS),
-                    self.widths,
-                    shape,
-                    operands,
-                )
+                addresses = scope.address(inputs[at]), panel, scope.address(products[at])
+                operands = (*addresses, *ahead.share(scope, number), scope.size(shape[0]))
+                multiply_fitting(site, scope, tile, walk, options, self.widths, shape, operands, multiply)
 
     def _transform_strip(
         self, site: Site, outer: Scope, task: Task, position: Shape, products: Array, strip: Array
@@ -190,7 +197,7 @@ class Winograd(Direct):
         self, site: Site, outer: Scope, task: Task, top: Sequence[Size], band: Array, strip: Array
     ) -> None:
         dividing = (n for n in range(self.tile.rows, 0, -1) if self.block[-1] % n == 0)
-        tile = replace(self.tile, rows=next(dividing))
+        tile = replace(self.tile, rows=next(dividing), paired=False)
         panel = self.panel(site, outer, self.panels, (task.group, task.panel))
         with outer.over_all([*self.tiling.periods[:-1], sizes.ceildiv(task.counts[-1], tile.rows)]) as (
             scope,
@@ -201,7 +208,7 @@ class Winograd(Direct):
             operands = (scope.address(band[corner]), panel, scope.address(strip[at]))
             walk = self.walk(band, strip)
             multiply_fitting(
-                site.module,
+                site,
                 scope,
                 tile,
                 walk,
@@ -293,7 +300,29 @@ def winograd(tiling: Tiling, tile: Tile, block: tuple[int, ...]) -> Winograd:
     transformed = compute(
         (*panels.shape[:2], tiling.points, tiling.sections, *panels.shape[2 + rank :]), element
     )
-    return Winograd(problem.image, problem, tile, block, panels, transformed, tiling)
+    transformed, factors = _in_pairs(transformed, problem, tile) if tile.paired else (transformed, None)
+    return Winograd(problem.image, problem, tile, block, panels, transformed, tiling, factors)
+
+
+def _in_pairs(transformed: Tensor, problem: Problem, tile: Tile) -> tuple[Tensor, Tensor]:
+    """Each point is a matmul of its own."""
+    groups, count, points = transformed.shape[:3]
+
+    def weight(at: Shape) -> Expr:
+        group, point = sizes.unflatten(at[0], (groups, points))
+        panel, column = sizes.unflatten(at[2], (count, tile.columns))
+        return transformed[group, panel, point, 0, at[1], column, 0]
+
+    panels, factors = paired_panels(
+        compute((groups * points, problem.channels, problem.columns), weight), tile
+    )
+    return (
+        compute(
+            (groups, count, points, *panels.shape[2:]),
+            lambda at: panels[(at[0] * points + at[2], at[1], *at[3:])],
+        ),
+        compute((groups, points, problem.channels), lambda at: factors[at[0] * points + at[1], at[2]]),
+    )
 
 
 def _table(matrix: Matrix) -> Tensor:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from firebrick.graph import Shape, Size, Symbol, sizes
@@ -11,6 +12,9 @@ from firebrick.graph.terms import Term, walk
 from firebrick.plan.dataflow import Dataflow
 from firebrick.tensor import Tensor
 from firebrick.tensor.forms import Given, Map, Weight
+
+# From this ratio of sizes on, it is cheaper to turn a map before it is enlarged than after.
+ENLARGEMENT = 2
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,28 @@ def choose_layouts(flow: Dataflow) -> dict[Tensor, Layout]:
         else:
             chosen = not isinstance(form, Given | Weight)
             layouts[tensor] = Layout(tensor.shape, tuple(range(tensor.rank)), chosen)
+    readers = Counter(operand for form in flow.forms.values() for operand in form.operands)
+    for tensor in flow.results:
+        _lead(tensor, tensor, flow, layouts, readers)
     return layouts
+
+
+def _lead(
+    result: Tensor,
+    tensor: Tensor,
+    flow: Dataflow,
+    layouts: dict[Tensor, Layout],
+    readers: Mapping[Tensor, int],
+) -> None:
+    """A map that is enlarged into a result, as a segmentation's is, takes its order while it is small."""
+    form = flow.forms[tensor]
+    for source in form.operands if isinstance(form, Map) else ():
+        free = isinstance(flow.forms[source], Map) and source not in flow.pinned and readers[source] == 1
+        if free and source.rank == result.rank and source.shape[:2] == result.shape[:2]:
+            if sizes.typical(source.numel) * ENLARGEMENT <= sizes.typical(result.numel):
+                layouts[source] = replace(layouts[source], order=layouts[result].order)
+            else:
+                _lead(result, source, flow, layouts, readers)
 
 
 def _follow(tensor: Tensor, form: Map, layouts: Mapping[Tensor, Layout]) -> Layout:

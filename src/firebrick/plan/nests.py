@@ -15,6 +15,8 @@ from firebrick.tensor import Expr, apply
 # Reductions over no more elements than this, such as pooling windows, are written out.
 UNROLLED_ELEMENTS = 9
 UNROLLED_TERMS = 400
+# These divide the lanes of any vector.
+INTERLEAVED_RUNS = (2, 4)
 
 
 @dataclass(frozen=True)
@@ -75,11 +77,22 @@ def _without_divisions(nest: Nest) -> Nest:
     for term in walk(*nest.exprs):
         if term.op == "floordiv" and term.args[0] in nest.axes:
             axis, factor = term.args
-            if axis.extent % factor == 0 and sizes.low(factor) > 0:
+            if axis.extent % factor == 0 and sizes.low(factor) > 0 and not _interleaves(nest, term):
                 d, outer, inner = nest.axes.index(axis), Axis(axis.extent // factor), Axis(factor)
                 axes = (*nest.axes[:d], outer, inner, *nest.axes[d + 1 :])
                 return _without_divisions(nest.substituted(axes, {axis: outer * factor + inner}))
     return nest
+
+
+def _interleaves(nest: Nest, division: Term) -> bool:
+    """Whether the innermost axis takes turns between a few consecutive runs, as in a channel shuffle."""
+    axis, factor = division.args
+    if axis is not nest.axes[-1] or factor not in INTERLEAVED_RUNS:
+        return False
+    turn = Axis(axis.extent // factor)
+    offsets = (term.args[1] for term in walk(*nest.exprs) if term.op == "read")
+    strides = (sizes.split(substitute(offset, {axis: turn * factor}), turn)[0] for offset in offsets)
+    return axis.extent != factor and all(stride in (0, 1, factor) for stride in strides)
 
 
 def _run_as_one(nest: Nest, outer: Axis, inner: Axis) -> bool:
