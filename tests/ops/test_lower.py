@@ -79,7 +79,7 @@ def test_a_script_survives_json():
         return torch.complex(z, z)[z > 0].tan() ** (1 + 2j)
 
     steps = lowered(everything, torch.randn(4)).script
-    assert steps.is_random
+    assert any(isinstance(step, script.Seed) for step in script.all_steps(steps.main))
     assert steps.fallbacks == ("aten.tan.default", "aten.pow.Tensor_Scalar")
     assert script.decode(json.loads(json.dumps(script.encode(steps)))) == steps
 

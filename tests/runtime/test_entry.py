@@ -176,7 +176,9 @@ def test_calls_that_succeed_or_fail_leak_no_references(check):
         return np.array([sys.getallocatedblocks(), *map(sys.getrefcount, watched)])
 
     before = calls()
-    assert abs(calls() - before).max() < 100
+    blocks, *references = calls() - before
+    assert blocks < 100  # they may fall, as what earlier tests left is freed
+    assert max(map(abs, references)) < 100
 
 
 def test_dropping_a_model_frees_its_code_and_weights_at_once(files):

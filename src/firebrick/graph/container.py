@@ -10,7 +10,6 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 
 from firebrick.graph import limits
 from firebrick.graph.dtypes import DType
+from firebrick.graph.frozen import frozen
 from firebrick.graph.plain import Json, each, expect, integer, require
 
 ALIGNMENT = 64  # bytes: a cache line
@@ -25,7 +25,7 @@ LENGTH_BYTES = 8
 METADATA = "__metadata__"
 
 
-@dataclass(frozen=True)
+@frozen
 class Header:
     metadata: Mapping[str, Json]
     table: Mapping[str, Json]

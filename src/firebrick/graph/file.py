@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import zlib
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from firebrick.errors import FormatError
 from firebrick.graph import container, encoding
 from firebrick.graph.atomic import replacing
+from firebrick.graph.digest import digest
 from firebrick.graph.nodes import Graph, Probe
 from firebrick.graph.plain import Json, dtype, each, encode_plain, expect, integer, real_number, require, text
 from firebrick.graph.verifier import verify
@@ -73,7 +73,7 @@ def read(path: str | os.PathLike[str]) -> Graph:
 def fingerprint(graph: Graph) -> str:
     """A digest of all that code is generated from: everything but the weights' values and the probe."""
     types = {name: _type(array) for name, array in graph.weights.items()}
-    return hashlib.sha256(_dump([_program(graph), types]).encode()).hexdigest()
+    return digest(_dump([_program(graph), types]).encode())
 
 
 def _program(graph: Graph) -> Json:

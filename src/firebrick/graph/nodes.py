@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
 from firebrick.graph.dtypes import DType
+from firebrick.graph.frozen import frozen
 from firebrick.graph.signature import Signature
 from firebrick.graph.sizes import Shape, Size
 
 
-@dataclass(frozen=True)
+@frozen
 class Ref:
     """A weight, a parameter of an enclosing block, or an earlier node's result."""
 
@@ -23,7 +24,7 @@ class Ref:
 Argument: TypeAlias = "bool | int | float | complex | str | DType | Ref | Block | tuple[Argument, ...] | None"
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorType:
     """What a node that torch runs is expected to return. `None` is a size defined by data."""
 
@@ -31,7 +32,7 @@ class TensorType:
     shape: tuple[Size | None, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Node:
     """One operation. Its arguments have the names of the operator's schema, with defaults written out.
 
@@ -50,7 +51,7 @@ class Node:
     types: tuple[TensorType, ...] = ()  # only where the operator has no lowering
 
 
-@dataclass(frozen=True)
+@frozen
 class Block:
     parameters: tuple[str, ...]
     nodes: tuple[Node, ...]
@@ -74,7 +75,7 @@ def flattened(arguments: Iterable[Argument]) -> Iterator[Argument]:
             yield argument
 
 
-@dataclass(frozen=True)
+@frozen
 class Variant:
     """A graph that is valid for inputs of these shapes, when every guard holds.
 
@@ -88,7 +89,7 @@ class Variant:
     written: tuple[int, ...] = ()  # the positions of the inputs that the model writes to
 
 
-@dataclass(frozen=True)
+@frozen
 class Probe:
     """Synthetic flat inputs with PyTorch's results, to check code that is built where torch is absent."""
 
@@ -97,7 +98,7 @@ class Probe:
     tolerances: tuple[float, ...]  # the absolute error allowed in each result
 
 
-@dataclass(frozen=True)
+@frozen
 class Graph:
     signature: Signature
     variants: tuple[Variant, ...]  # a call runs the first that fits

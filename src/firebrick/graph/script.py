@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import Any, TypeAlias
 
 from firebrick.graph.dtypes import DType
+from firebrick.graph.frozen import frozen
 
 Slots: TypeAlias = "tuple[int, ...]"
 
@@ -19,14 +20,14 @@ _OVERLOAD = re.compile(r"(aten|torchvision)\.\w+\.\w+", re.ASCII)
 _FORBIDDEN = re.compile(r"file|print|\.save|seed|unsafe|_reshape_alias|_test_")
 
 
-@dataclass(frozen=True)
+@frozen
 class Run:
     """Call a native function, with the slots that `Script.wirings` gives it."""
 
     function: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Read:
     """The integer in an array of one element, which must lie in `low..high`."""
 
@@ -37,7 +38,7 @@ class Read:
     origin: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Measure:
     """The size of an array along one dimension."""
 
@@ -46,20 +47,20 @@ class Measure:
     dimension: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Load:
     target: int
     weight: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Seed:
     """An int64 array of one element, with new random bits."""
 
     target: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Reinterpret:
     """A complex array as a real one with a last dimension of 2, or the reverse."""
 
@@ -68,7 +69,7 @@ class Reinterpret:
     to_complex: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Held:
     """An argument of a fallback that lies in a slot. A `scalar` is passed as a Python number."""
 
@@ -76,7 +77,7 @@ class Held:
     scalar: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Expected:
     """Where a result of a fallback goes, and what it must be. `None` is a size defined by data."""
 
@@ -85,7 +86,7 @@ class Expected:
     shape: tuple[int | Held | None, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Fallback:
     """Run an operator in torch."""
 
@@ -95,13 +96,13 @@ class Fallback:
     results: tuple[Expected, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Routine:
     steps: tuple[Step, ...]
     results: Slots
 
 
-@dataclass(frozen=True)
+@frozen
 class If:
     condition: int
     then: Routine
@@ -109,7 +110,7 @@ class If:
     results: Slots
 
 
-@dataclass(frozen=True)
+@frozen
 class Loop:
     """`carried` starts as `initial`, and takes the body's results for as long as the condition holds."""
 
@@ -122,13 +123,13 @@ class Loop:
 Step: TypeAlias = "Run | Read | Measure | Load | Seed | Reinterpret | Fallback | If | Loop"
 
 
-@dataclass(frozen=True)
+@frozen
 class Wiring:
     arguments: Slots
     results: Slots
 
 
-@dataclass(frozen=True)
+@frozen
 class Script:
     """The inputs and the state fill the first slots. Function 0 checks them against the variant."""
 
@@ -138,10 +139,6 @@ class Script:
     @property
     def fallbacks(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(step.op for step in all_steps(self.main) if isinstance(step, Fallback)))
-
-    @property
-    def is_random(self) -> bool:
-        return any(isinstance(step, Seed) for step in all_steps(self.main))
 
 
 def may_fall_back(op: str) -> bool:

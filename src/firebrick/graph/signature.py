@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from firebrick.graph.dtypes import DType
+from firebrick.graph.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Leaf:
     """The tensor at this position of the flat inputs or results. A `scalar` result is a Python number."""
 
@@ -16,14 +16,14 @@ class Leaf:
     scalar: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Fixed:
     """A plain value that the model was compiled for, or always returns."""
 
     value: bool | int | float | str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Nest:
     """A container. Dicts and records (named tuples, dataclasses, `ModelOutput`s) have a key per item."""
 
@@ -36,7 +36,7 @@ class Nest:
 Tree: TypeAlias = "Leaf | Fixed | Nest"
 
 
-@dataclass(frozen=True)
+@frozen
 class Parameter:
     """One argument, to be passed by position or by name. A `Fixed` one may be left out."""
 
@@ -45,7 +45,7 @@ class Parameter:
     keyword_only: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Span:
     """The sizes that one dimension may take, and the one to tune for."""
 
@@ -54,14 +54,14 @@ class Span:
     typical: int
 
 
-@dataclass(frozen=True)
+@frozen
 class InputSpec:
     name: str  # as the caller would write it: `batch['text']`
     dtype: DType
     spans: tuple[Span, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Signature:
     parameters: tuple[Parameter, ...]
     inputs: tuple[InputSpec, ...]
