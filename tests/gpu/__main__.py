@@ -22,7 +22,6 @@ from firebrick.build import located
 from firebrick.cuda import driver
 from firebrick.runtime.cores import usable_cores
 from tests.gpu import race, timers
-from tests.gpu.real import Real
 
 ROOT = Path(__file__).parents[2]
 # From the start. Whatever has not compiled by the first is given up, so that the rest ends by the second.
@@ -31,23 +30,6 @@ TIMER_PERIODS = 5000
 CONTROL_TARGET = 3
 # A process's share of a card: its context, the libraries, and three copies of a model.
 PROCESS_BYTES = 4 * 2**30
-
-
-def opened(simulated):
-    if not simulated:
-        return contextlib.nullcontext(Real())
-    from tests.cuda import double
-
-    return double.simulated()
-
-
-def compete(name, simulated, pipe):
-    torch.set_num_threads(2)
-    with opened(simulated) as gpu:
-        tier, calls, failures = race.prepared(gpu, name)
-        pipe.send((tier, failures))
-        pipe.recv()
-        pipe.send(race.timed(gpu, calls))
 
 
 def received(pipe, deadline):
@@ -61,7 +43,7 @@ def benchmark(names, simulated, start, before_timing):
     try:
         for name in names:
             pipes[name], theirs = spawn.Pipe()
-            processes[name] = spawn.Process(target=compete, args=(name, simulated, theirs))
+            processes[name] = spawn.Process(target=race.compete, args=(name, simulated, theirs))
             processes[name].start()
             theirs.close()
         ready = {name: received(pipes[name], start + COMPILED_SECONDS) for name in names}
@@ -108,7 +90,7 @@ def main():
     options, start = parser.parse_args(), time.monotonic()
     if unknown := set(options.names) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()}; choose from {', '.join(WORKLOADS)}")
-    with opened(options.simulated):
+    with race.opened(options.simulated):
         try:
             located("cuda")
         except firebrick.DeviceError as error:
@@ -142,7 +124,7 @@ def main():
         problems.append("the device tests failed, or did not finish")
 
     print("\n| Timer at 1 kHz | Calls | Threads | Skipped | p50, µs | p99, µs |\n|---|--:|--:|--:|--:|--:|")
-    with opened(options.simulated) as gpu:
+    with race.opened(options.simulated) as gpu:
         for timer in timers.run(gpu, 5 if options.simulated else TIMER_PERIODS):
             usual, slow = np.percentile(timer.latencies, [50, 99]) * 1e6
             counts = f"{len(timer.latencies)} | {len(timer.threads)} | {timer.skipped}"

@@ -1,5 +1,6 @@
 """One workload on Firebrick, eager PyTorch and `torch.compile`, waiting for the GPU after every call."""
 
+import contextlib
 import copy
 import statistics
 import time
@@ -9,6 +10,7 @@ import torch
 import firebrick
 from benchmarks.workloads import WORKLOADS
 from firebrick.capture.trees import map_leaves
+from tests.gpu.real import Real
 
 ROUNDS, TURN_SECONDS, WARM_UP_CALLS = 7, 0.04, 5
 OURS, PEERS = "Firebrick", ("Eager", "torch.compile")
@@ -16,12 +18,11 @@ OURS, PEERS = "Firebrick", ("Eager", "torch.compile")
 
 def _examples(workload):
     """The whole range, tuned for the timed call."""
-    return tuple(
-        firebrick.Input(
-            min_shape=small.shape, opt_shape=timed.shape, max_shape=large.shape, dtype=timed.dtype
-        )
-        for small, timed, large in zip(workload.examples[0], workload.timed, workload.examples[-1])
+    tuned = tuple(
+        firebrick.Input(min_shape=x.shape, opt_shape=x.shape, max_shape=x.shape, dtype=x.dtype)
+        for x in workload.timed
     )
+    return [*workload.examples, tuned]
 
 
 def _leaves(result, gpu):
@@ -38,7 +39,7 @@ def prepared(gpu, name):
     expected = _leaves(workload.module(*workload.timed), gpu)
     module, inputs = copy.deepcopy(workload.module)._apply(gpu.put), tuple(map(gpu.put, workload.timed))
     makers = {
-        OURS: lambda: firebrick.compile(module, _examples(workload)),
+        OURS: lambda: firebrick.compile(module, _examples(workload), device="cuda"),
         "Eager": lambda: module,
         "torch.compile": lambda: torch.compile(module, mode="reduce-overhead"),
     }
@@ -68,3 +69,21 @@ def timed(gpu, calls):
                 gpu.wait()
                 seconds[runtime].append(time.perf_counter() - start)
     return {runtime: statistics.median(each) for runtime, each in seconds.items()}
+
+
+def opened(simulated):
+    if not simulated:
+        return contextlib.nullcontext(Real())
+    from tests.cuda import double
+
+    return double.simulated()
+
+
+def compete(name, simulated, pipe):
+    """A process's whole life: it reports when it has compiled, and is timed when it is told to."""
+    torch.set_num_threads(2)
+    with opened(simulated) as gpu:
+        tier, calls, failures = prepared(gpu, name)
+        pipe.send((tier, failures))
+        pipe.recv()
+        pipe.send(timed(gpu, calls))

@@ -125,6 +125,7 @@ def test_writes_reach_the_callers_tensor_or_array(gpu):
 def test_code_that_names_the_gpu_compiles(gpu):
     def shifted(x):
         steps = torch.arange(3, device="cuda") + torch.ones(3).cuda() + torch.ones(3).to("cuda:0")
+        steps = torch.ops.aten.to.device(steps, torch.device("cuda"), torch.float64)
         return x + steps.to(device=torch.device("cuda"), dtype=x.dtype)
 
     x = gpu.put(torch.zeros(3))

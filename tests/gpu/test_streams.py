@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import firebrick
-from tests.gpu import timers
+from tests.gpu import race, timers
 
 
 def test_a_result_is_never_overwritten(gpu, replayed, tower, close):
@@ -71,3 +71,12 @@ def test_allowing_tf32_fails_no_check_and_ends_when_it_is_withdrawn(gpu, tower, 
 
 def test_timers_that_move_between_threads_get_right_answers(gpu):
     assert all(len(timer.latencies) >= 3 for timer in timers.run(gpu, periods=3))
+
+
+def test_the_benchmark_calls_each_runtime(gpu, monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda module, mode: lambda x: module(x) + 1)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    monkeypatch.setattr(race, "TURN_SECONDS", 0)
+    tier, calls, failures = race.prepared(gpu, "drone_policy")
+    assert (tier, list(failures)) == ("control", ["torch.compile"])  # a wrong answer is not timed
+    assert list(race.timed(gpu, calls)) == [race.OURS, "Eager"]

@@ -40,6 +40,8 @@ class _Hosting(torch.overrides.TorchFunctionMode):
             kwargs = {**kwargs, "device": _moved(kwargs["device"])}
         if func is torch.Tensor.to and len(args) > 1:
             args = (args[0], _moved(args[1]), *args[2:])
+        if isinstance(func, torch._ops.OpOverload):  # as an exported program calls them
+            args = [_moved(arg) if isinstance(arg, torch.device) else arg for arg in args]
         return func(*args, **kwargs)
 
 

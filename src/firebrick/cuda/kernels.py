@@ -74,9 +74,8 @@ class KernelWriter:
                     write_stage(part, values)
             return len(words)
 
-        name = self.module.define_kernel(
-            "block" if launch.width == BLOCK_WIDTH else "grid", launch.width, body
-        )
+        alone = launch.width == BLOCK_WIDTH
+        name = self.module.define_kernel("block" if alone else "grid", launch.width, body, alone=alone)
         if len(words) > MOST_WORDS:
             raise CompileError(
                 f"{launch.kernels[-1].origins[-1]} reads {len(words)} separate inputs and weights, "

@@ -94,10 +94,13 @@ class Module:
         self._shared[text] = callee
         return callee
 
-    def define_kernel(self, name: str, threads: int, body: Callable[[Pointer], int]) -> str:
+    def define_kernel(
+        self, name: str, threads: int, body: Callable[[Pointer], int], *, alone: bool = False
+    ) -> str:
         """Write a GPU's entry point, for blocks of `threads`, and return its name. Equal ones are shared.
 
         Its one parameter is an array of int64 words, passed by value. `body` returns how many it has used.
+        A block that runs `alone` may take all of its processor's registers.
         """
         assert name.isidentifier()
         emitter = Emitter(self.features, self._declarations)
@@ -108,7 +111,8 @@ class Module:
         if text not in self._shared:
             callee = self._shared[text] = Callee(f"@{name}_{len(self._definitions)}", None)
             self._definitions.append(f"define void {callee.ref}{text}")
-            self._kernel_notes.append(f'!{{ptr {callee.ref}, !"kernel", i32 1, !"maxntidx", i32 {threads}}}')
+            limits = f'!"maxntidx", i32 {threads}' + ', !"minctasm", i32 1' * alone
+            self._kernel_notes.append(f'!{{ptr {callee.ref}, !"kernel", i32 1, {limits}}}')
         return self._shared[text].ref[1:]
 
     def __str__(self) -> str:
