@@ -5,6 +5,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from firebrick import Model
 from firebrick.cli.doctor import examination, self_tests
@@ -121,3 +122,8 @@ def test_every_card_is_listed_and_tested_if_torch_can_use_it(monkeypatch, usable
     findings = {finding.topic: finding for finding in examination.examine(())}
     assert "H100, sm_90" in findings["cuda:1"].found
     assert ("compile on cuda:1" in findings, "CUDA in torch" in findings) == (usable, not usable)
+
+
+def test_the_self_tests_pass_on_a_card(gpu):
+    assert self_tests.build_and_call("cuda:0").endswith("agree with NumPy")
+    assert self_tests.compile_and_call(torch, "cuda:0").endswith("agree with PyTorch")

@@ -162,3 +162,14 @@ def test_a_relative_home_is_no_home(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", "home")
     cache.store("a", Code(b"", 0))
     assert cache.fetch("a") is None and not os.listdir()
+
+
+def test_a_warm_load_imports_nothing_slow(python):
+    script = """
+        before = set(sys.modules)
+        firebrick.load("small.brick")(np.ones((2, 4), np.float32))
+        slow = {"llvmlite.binding", "ml_dtypes", "hashlib", "pathlib", "tempfile", "firebrick.cuda"}
+        print(sorted(slow & set(sys.modules) - before))
+    """
+    python(script)
+    assert python(script) == "[]"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +16,7 @@ from firebrick.cuda.function import CardFunction
 from firebrick.cuda.manifest import Manifest
 from firebrick.errors import DeviceError
 from firebrick.graph import Graph, script
+from firebrick.graph.frozen import frozen
 from firebrick.runtime import misfit, tensors
 from firebrick.runtime.driver import Driver
 from firebrick.runtime.executable import Call, Caller, Executable, LoadedVariant
@@ -32,7 +32,7 @@ class Kept(NamedTuple):
     written: Event | None
 
 
-@dataclass(frozen=True)
+@frozen
 class CardExecutable(Executable):
     card: Card
     loaded: Mapping[str, Tensor]  # the weights that scripts read
@@ -82,7 +82,7 @@ def _awaited(values: Sequence[Kept], card: Card) -> list[Tensor]:
     return [kept.tensor for kept in values]
 
 
-@dataclass(frozen=True)
+@frozen
 class CardCaller(Caller):
     executable: CardExecutable
 

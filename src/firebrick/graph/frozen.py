@@ -22,9 +22,10 @@ else:  # Python 3.10 lacks it, and only type checkers read it
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def frozen(kind: type[T]) -> type[T]:
+    """The dataclasses that derive from one of these must be made by it too."""
     made: Any = dataclass(kind, repr=False, eq=False)
     values = attrgetter("__class__.__name__", *(member.name for member in fields(made)))
-    made.__eq__ = lambda self, other: values(self) == values(other) if type(other) is made else NotImplemented
+    made.__eq__ = lambda a, b: values(a) == values(b) if type(a) is type(b) else NotImplemented
     made.__hash__ = lambda self: hash(values(self))
     made.__repr__, made.__setattr__, made.__delattr__ = _show, _set_once, _refuse
     return kind

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from firebrick.errors import InputError
 from firebrick.graph import script
+from firebrick.graph.frozen import frozen
 from firebrick.runtime.fallback import run_fallback
 
 # Takes contiguous arrays and integers. Returns new arrays, or None if the arguments miss a shape or a guard.
@@ -46,7 +46,7 @@ class _Missed(Exception):
     """The arguments are meant for another variant."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Driver:
     """Is called as one native function would be. Each call has its own slots, so threads share nothing."""
 

@@ -10,13 +10,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from firebrick.graph import Graph, Signature, script
+from firebrick.graph.frozen import frozen
 from firebrick.graph.signature import Fixed, Leaf, Nest
 from firebrick.runtime import arguments, misfit, nesting, tensors
 from firebrick.runtime.driver import Driver, HostMemory
@@ -26,13 +26,13 @@ from firebrick.runtime.state import State
 Call = Callable[..., Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class LoadedVariant:
     functions: Sequence[Any]  # each a `NativeFunction`, or its like on another device
     script: script.Script | None  # without one, there is a single function
 
 
-@dataclass(frozen=True)
+@frozen
 class Executable:
     graph: Graph
     variants: Sequence[LoadedVariant]
@@ -73,7 +73,7 @@ def load_executable(graph: Graph, image: bytes, listing: Sequence[Any]) -> Execu
     return Executable(graph, variants)
 
 
-@dataclass(frozen=True)
+@frozen
 class Caller:
     """Makes the callables of one model. None of them refers back to it, so dropping it frees them at once."""
 

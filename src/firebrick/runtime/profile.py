@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
+from firebrick.graph.frozen import frozen
 from firebrick.runtime import process
 from firebrick.runtime.executable import Call, Executable
 from firebrick.runtime.state import State
@@ -15,7 +15,7 @@ from firebrick.runtime.state import State
 PROFILE_SECONDS = 0.2
 
 
-@dataclass(frozen=True)
+@frozen
 class KernelTime:
     label: str  # the schedule and the shape
     origins: tuple[str, ...]  # the operators and source lines that it computes

@@ -42,17 +42,13 @@ def build_and_call(device: str) -> str:
 
 
 def compile_and_call(torch: Any, device: str) -> str:
-    """What `compile` does: a module, called with tensors, and checked against eager PyTorch."""
+    """What `compile` does: a module, checked against eager PyTorch."""
     nn = torch.nn
     layers = nn.Unflatten(1, (6, 4, 4)), nn.Conv2d(6, 8, 3), nn.GELU(), nn.Flatten(), nn.Linear(32, 10)
     module = nn.Sequential(*layers).eval().requires_grad_(False)
     examples = [(torch.randn(batch, WIDTH),) for batch in (min(BATCHES), max(BATCHES))]
     model = compile(module, examples, device=device)
-    return _compare(
-        lambda x: model(torch.from_numpy(x).to(device)).cpu().numpy(),
-        lambda x: module(torch.from_numpy(x)).numpy(),
-        "PyTorch",
-    )
+    return _compare(model, lambda x: module(torch.from_numpy(x)).numpy(), "PyTorch")
 
 
 def _compare(model: Arrays, reference: Arrays, authority: str) -> str:
