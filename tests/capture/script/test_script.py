@@ -185,6 +185,16 @@ def test_what_one_side_of_a_branch_assumes_does_not_bind_the_other(check):
     check(torch.jit.script(best), examples=(torch.randn(9, 4),), probes=[(-torch.ones(9, 4),)])
 
 
+def test_what_a_loop_assumes_does_not_bind_a_call_with_no_turn(check):
+    def spread(x: Tensor):
+        rows, total = x[x[:, 0] > 0], x.new_zeros(4)
+        for i in range(rows.size(0)):
+            total = total + rows.reshape(rows.size(0), -1).max(0)[0] - rows[i]
+        return total
+
+    check(torch.jit.script(spread), examples=(torch.randn(9, 4),), probes=[(-torch.ones(9, 4),)])
+
+
 def test_a_branch_whose_sides_differ_in_rank(check):
     def paired(x: Tensor):
         rows, found = x[x[:, 0] > 0], [x.sum()]
@@ -230,9 +240,11 @@ def test_a_reshape_that_is_a_view_at_one_size_does_not_split_the_range(check):
 
 def test_a_write_through_a_reshape_reaches_its_source(check):
     def bumped(x: Tensor):
-        y = x * 2
+        y, z, held = x * 2, x * 3, [x]
         y.reshape(-1).add_(1)
-        return y
+        held.append(z.reshape(-1))
+        held[1].add_(1)
+        return y, z
 
     check(torch.jit.script(bumped), shapes=[(1, 3), (5, 3)])
 

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from firebrick.capture.script.counts import Counts, counts_in, tested_count
+from firebrick.capture.script.counts import Counts, counts_in, is_open, tested_count
 from firebrick.capture.script.operands import Outside, Values, is_packable, packed, unpacked
 from firebrick.capture.script.operators import item
-from firebrick.capture.script.program import Block
+from firebrick.capture.script.program import Block, Step
 from firebrick.capture.trees import contents
 
 Run = Callable[[Block, Sequence[Any], Values], list[Any]]
@@ -96,7 +96,24 @@ def ending(run: Run, condition: Any, blocks: Sequence[Block], values: Values, he
 
 
 def loop(run: Run, course: Sequence[Any], carried: Sequence[Any], body: Block, values: Values) -> list[Any]:
-    """`course` is the index of the next turn, the most turns, and whether to go on."""
+    """`course` is the index of the next turn, the most turns, and whether to go on.
+
+    A loop that may take no turn goes inside a branch, so that what its body assumes stays there.
+    """
+    index, count, proceed = course
+    if not is_open(starts := (index < count) & proceed):
+        return _turns(run, course, carried, body, values)
+    given = {"the course": list(course), "the carried": list(carried)}
+    looping, skipping = Block((), (Step("prim::Loop", tuple(given), (), (body,)),), ()), Block((), (), ())
+
+    def side(block: Block, _: Sequence[Any], inner: Values) -> list[Any]:
+        course, carried = (inner[name] for name in given)
+        return _turns(run, course, carried, body, inner) if block is looping else list(carried)
+
+    return branch(side, starts, (looping, skipping), {name: values[name] for name in body.reads} | given)
+
+
+def _turns(run: Run, course: Sequence[Any], carried: Sequence[Any], body: Block, values: Values) -> list[Any]:
     outside = Outside([body], values)
     start = [*course, *carried, *(values[name] for name in outside.written)]
 

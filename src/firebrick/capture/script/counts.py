@@ -10,6 +10,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from firebrick.capture.script.operands import Values, changed, packed
 from firebrick.capture.script.operators import item
@@ -52,6 +53,13 @@ class Counts:
             if isinstance(bounds.upper, sympy.Integer):
                 torch._check(own <= int(bounds.upper))
         return self._own[expression]
+
+
+def is_open(condition: Any) -> bool:
+    """Whether only data can settle it."""
+    return is_from_data(condition) and not any(
+        map(statically_known_true, (condition, torch.sym_not(condition)))
+    )
 
 
 def tested_count(condition: Any) -> sympy.Expr | None:

@@ -7,17 +7,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from firebrick.capture import places
 from firebrick.capture.script import control, diagnosis, language, operators
 from firebrick.capture.script.copies import Copies
+from firebrick.capture.script.counts import is_open
 from firebrick.capture.script.integers import Integers
 from firebrick.capture.script.language import ScriptError
 from firebrick.capture.script.operands import packed
 from firebrick.capture.script.program import Block, Step
 from firebrick.capture.script.reader import read
-from firebrick.capture.symbols import is_from_data
 from firebrick.errors import CompileError
 
 
@@ -112,15 +111,12 @@ class _Interpreter:
                 "tensor operators, or compile the Python module."
             )
         arguments = operators.prepared(step.schema, inputs)
-        if self.tracing and step.kind == "aten::reshape" and self.is_never_written(step.outputs):
+        if self.tracing and step.kind == "aten::reshape" and self.body.never_changes(step.outputs[0]):
             # Whether it can be a view depends on which sizes are 1, and asking would split the range.
             return packed(arguments[0]).view(arguments[1])
         if library != "aten" or not self.tracing:
             return operators.call(step.schema, arguments)
         return self.integers.call(step.schema, arguments)
-
-    def is_never_written(self, names: Sequence[str]) -> bool:
-        return self.body.written.isdisjoint(self.body.origins(names))
 
     def number(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
@@ -130,7 +126,7 @@ class _Interpreter:
 
     def branch(self, condition: Any, blocks: Sequence[Block], values: Any) -> list[Any]:
         then, otherwise = blocks
-        if not _is_open(condition):
+        if not is_open(condition):
             return self.run(then if condition else otherwise, (), values)
         if then.raises or otherwise.raises:
             torch._assert_async(packed(condition) != then.raises, "the script raises an error")
@@ -146,7 +142,7 @@ class _Interpreter:
         """A loop is unrolled for as long as its course is known."""
         index = 0
         while True:
-            symbolic = isinstance(count, torch.SymInt) or _is_open(proceed)
+            symbolic = isinstance(count, torch.SymInt) or is_open(proceed)
             if symbolic and control.is_plain([body], values, carried):
                 results = control.loop(self.run, [index, count, proceed], carried, body, values)
                 self.note_copies(results, body, body.results[1:], values)
@@ -161,10 +157,3 @@ class _Interpreter:
     def note_copies(self, results: list[Any], block: Block, names: Sequence[str], values: Any) -> None:
         for result, name in zip(results, names):
             self.copies.note(result, [values[each] for each in block.origins([name]) if each in block.reads])
-
-
-def _is_open(condition: Any) -> bool:
-    """Whether only data can settle it."""
-    return is_from_data(condition) and not any(
-        map(statically_known_true, (condition, torch.sym_not(condition)))
-    )

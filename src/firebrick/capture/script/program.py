@@ -71,6 +71,15 @@ class Block:
     def writes(self) -> tuple[str, ...]:
         return tuple(name for name in self.reads if name in self.written)
 
+    def never_changes(self, name: str) -> bool:
+        """Whether nothing that may share memory with this value is written, or put where it could be."""
+        return self._exposed.isdisjoint(self.origins([name]))
+
+    @cached_property
+    def _exposed(self) -> set[str]:
+        writers = (step for step in self.walk() if step.aliased(written=True))
+        return self.origins(name for step in writers for name in step.aliased(written=False))
+
     def origins(self, names: Iterable[str]) -> set[str]:
         """These names, and those of all that their values may be views of."""
         return self._reached(names, lambda step: (*step.aliased(written=False), *step.yielded))
