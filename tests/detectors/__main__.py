@@ -67,7 +67,7 @@ def main():
     names = parser.parse_args().names or DETECTORS
     if unknown := set(names) - set(DETECTORS):
         parser.error(f"there is no {', '.join(unknown)}; choose from {', '.join(DETECTORS)}")
-    warnings.filterwarnings("ignore", message=".*deprecated")
+    warnings.filterwarnings("ignore", message=".*(deprecated|meshgrid)")
     for name in names:
         with tempfile.TemporaryDirectory() as directory:
             check(name, Path(directory))

@@ -40,7 +40,7 @@ class Trial:
         return f"inputs of shapes {', '.join(map(str, shapes_of(self.inputs)))}"
 
     def eager(self, jitter: Jitter = lambda value: value) -> list[Any]:
-        eager = Eager(self.subject, {name: jitter(w) for name, w in self.subject.weights.items()})
+        eager = Eager(self.subject, {name: jitter(w.cpu()) for name, w in self.subject.weights.items()})
         inputs = tuple(map(jitter, self.inputs))
         torch.default_generator.manual_seed(0)
         return [value for _ in range(self.repeats) for value in eager(inputs)]
