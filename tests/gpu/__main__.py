@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import firebrick
@@ -26,6 +27,7 @@ from tests.gpu import race, timers
 ROOT = Path(__file__).parents[2]
 # From the start. Whatever has not compiled by the first is given up, so that the rest ends by the second.
 COMPILED_SECONDS, FINISHED_SECONDS = 380, 450
+SUITES = (["tests/gpu"], ["--on-gpu", "tests/test_cases.py", "tests/capture/script/test_detectors.py"])
 TIMER_PERIODS = 5000
 CONTROL_TARGET = 3
 # A process's share of a card: its context, the libraries, and three copies of a model.
@@ -99,14 +101,15 @@ def main():
     print(f"{card.name}, sm_{card.capability}, torch {torch.__version__}", flush=True)
 
     os.environ |= {"TORCHINDUCTOR_COMPILE_THREADS": "2", "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "2"}
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "tests/gpu", "-k", options.k]
-    tests = subprocess.Popen(command + ["--real-gpu"] * (not options.simulated), cwd=ROOT)
-    problems = []
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-k", options.k]
+    command += [] if options.simulated else ["--real-gpu"]
+    tests, problems = [subprocess.Popen([*command, *suite], cwd=ROOT) for suite in SUITES], []
 
     def finish_tests():
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            tests.wait(max(start + COMPILED_SECONDS - time.monotonic(), 0))
-        tests.kill()
+        for process in tests:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(max(start + COMPILED_SECONDS - time.monotonic(), 0))
+            process.kill()
         if not rows:
             print(
                 f"\n| Workload, µs | {' | '.join((race.OURS, *race.PEERS))} | Gain |\n|---|--:|--:|--:|--:|"
@@ -120,7 +123,7 @@ def main():
         ):
             problems += reported(name, outcome)
             rows += 1
-    if tests.wait():
+    if {process.wait() for process in tests} - {pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED}:
         problems.append("the device tests failed, or did not finish")
 
     print("\n| Timer at 1 kHz | Calls | Threads | Skipped | p50, µs | p99, µs |\n|---|--:|--:|--:|--:|--:|")

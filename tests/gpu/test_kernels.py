@@ -129,3 +129,22 @@ def test_hard_cases(name, assert_same):
     for call in case.probes + case.examples:
         with torch.no_grad():
             assert_same(model(*call), case.module(*call))
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.bool, torch.int8, torch.uint8, torch.int16, torch.int32, torch.bfloat16], ids=str
+)
+def test_narrow_types_pass_through_shuffles_and_atomics(check, dtype):
+    def mixed(x, index):
+        row = x[0]
+        combined = [row[:7].scatter_reduce(0, index, row, how) for how in ("amax", "amin")]
+        return (
+            x.amax(1),
+            x.amin(),
+            x.sum(1),
+            x.sort(dim=1, stable=True),
+            row[:7].scatter(0, index, row),
+            *combined,
+        )
+
+    check(mixed, examples=(torch.randint(-3, 4, (3, 200)).to(dtype), torch.randint(7, (200,))))
