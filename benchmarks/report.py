@@ -39,6 +39,10 @@ class Run:
         return f"{self.suite.capitalize()} suite, {self.precision}, {threads}"
 
     @property
+    def is_main(self) -> bool:
+        return (self.suite, self.precision, self.threads) == ("main", "float32", 1)
+
+    @property
     def runtimes(self) -> list[str]:
         return list(self.rows[0].timings)
 
@@ -121,8 +125,7 @@ def markdown(run: Run) -> str:
         _times(run),
         "Their time over ours, as geometric means:",
         _means(run),
-        "CPU seconds to compile or export:",
-        _builds(run),
+        *(["CPU seconds to compile or export:", _builds(run)] if run.is_main else []),
         *(["Settings that failed:", "\n".join(failures)] if failures else []),
     ]
     return "\n\n".join(parts)
@@ -165,8 +168,7 @@ def replace_section(page: Path, title: str, body: str) -> None:
 
 
 def publish(run: Run, docs: Path) -> None:
-    is_main = (run.suite, run.precision, run.threads) == ("main", "float32", 1)
-    stem = "performance" if is_main else f"performance-{run.suite}-{run.precision}-{run.threads}"
+    stem = "performance" if run.is_main else f"performance-{run.suite}-{run.precision}-{run.threads}"
     (docs / f"{stem}.json").write_text(json.dumps(asdict(run), indent=1) + "\n")
     plot(run, docs / f"{stem}.svg")
     picture = f"![Speed over the fastest other runtime]({stem}.svg)"
