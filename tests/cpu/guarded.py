@@ -7,12 +7,15 @@ has a place of its own, with a gap after it that must not change either.
 
 import ctypes
 import mmap
+import random
+from contextlib import contextmanager
 from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 
 from firebrick import cpu
+from firebrick.cpu import tile
 from firebrick.cpu.machine import machine_of
 from firebrick.graph import DType, Symbol
 from firebrick.graph.terms import substitute
@@ -129,6 +132,21 @@ def with_adders(adders):
     return mock.patch(
         "firebrick.cpu.program.machine_of", lambda *given: replace(machine_of(*given), adders=adders)
     )
+
+
+@contextmanager
+def arbitrary_tiles(seed):
+    """Any tile that fits must be right, not only those that today's costs favour on this CPU."""
+
+    def cost(_machine, shape, *_product):
+        return random.Random(f"{seed} {shape!r}").random()
+
+    tile.choose_tile.cache_clear()
+    try:
+        with mock.patch.object(tile, "cycles", cost):
+            yield
+    finally:
+        tile.choose_tile.cache_clear()
 
 
 def build(define, shapes, weights=(), target="host", dtype=DType.float32, precision="float32"):

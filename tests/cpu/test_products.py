@@ -1,5 +1,7 @@
 """Matmul, convolution and attention, on and around the boundaries of tiles and blocks."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -7,10 +9,11 @@ import torch.nn.functional as F
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from firebrick.cpu.tile import Tile
 from firebrick.graph import DType, Symbol
 from firebrick.tensor import Tensor, apply, compute
 from firebrick.tensor.forms import Attention, Convolution, Matmul
-from tests.cpu.guarded import TARGETS, assert_close, build, with_adders
+from tests.cpu.guarded import TARGETS, arbitrary_tiles, assert_close, build, with_adders
 
 targets = st.sampled_from(sorted(TARGETS))
 edges = st.sampled_from(
@@ -164,6 +167,34 @@ def test_winograd(data, dynamic, target):
     )
     assume(is_winograd(code))
     x = normal(2, channels, *space)
+    assert_close(run(code, x), expected(x))
+
+
+@quick(40)
+@given(
+    st.integers(0, 999),
+    st.sampled_from([24, 68, 130]),
+    st.sampled_from([20, 68, 100]),
+    st.integers(1, 3),
+    targets,
+)
+def test_any_tile_is_right(seed, channels, columns, taps, target):
+    shape, weights = (2, channels, 14, 19), normal(columns, channels, taps, taps)
+    with arbitrary_tiles(seed):
+        code, expected = convolution(shape, weights, (1, 1), (taps // 2,) * 2, (1, 1), 1, target)
+    x = normal(*shape)
+    assert_close(run(code, x), expected(x))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_winograd_with_a_panel_that_is_no_whole_number_of_vectors(target):
+    def packed(machine, dtype, *_product, paired=False):
+        return Tile(3, 3, machine.lanes(dtype), 1 if paired else 2, paired)
+
+    with mock.patch("firebrick.cpu.methods.choose_tile", packed), with_adders(False):
+        code, expected = convolution((1, 32, 30, 30), normal(68, 32, 3, 3), (1, 1), (1, 1), (1, 1), 1, target)
+    assert is_winograd(code)
+    x = normal(1, 32, 30, 30)
     assert_close(run(code, x), expected(x))
 
 

@@ -12,14 +12,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from firebrick import lang
-from firebrick.cpu.direct import Direct, direct_block
+from firebrick.cpu.direct import Direct
 from firebrick.cpu.machine import Machine
-from firebrick.cpu.sliding import Problem, Task, pack_panels
+from firebrick.cpu.sliding import Problem, choose_block, pack_panels
 from firebrick.cpu.tile import MAX_ROWS, Tile, Walk
-from firebrick.graph import Size, sizes
+from firebrick.graph import Shape, sizes
 from firebrick.lang import Pointer, Value, Variable
 
-MAX_VECTORS = 8
+# A narrow panel lets a band of many pixels, and so with little halo, stay in the cache.
+MAX_VECTORS = 4
+BAND_BYTES = 128 * 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +36,9 @@ class Depthwise(Direct):
     def multiply(self) -> Callable[..., None]:
         return _multiply_lanes
 
-    def first_channel(self, task: Task) -> Size:
-        return task.panel * self.tile.columns
+    @property
+    def stages_panels(self) -> bool:
+        return True
 
 
 def _multiply_lanes(
@@ -80,9 +83,13 @@ def depthwise(machine: Machine, problem: Problem) -> Depthwise:
     lanes = machine.lanes(problem.image.dtype)
     rows = depthwise_rows(machine, problem)
     tile = Tile(rows, _even_piece(-(-sizes.high(problem.columns) // lanes), MAX_VECTORS), lanes)
-    return Depthwise(
-        problem.image, problem, tile, direct_block(machine, problem, tile), pack_panels(problem.filters, tile)
-    )
+    pixel_bytes = tile.columns * problem.image.dtype.itemsize
+
+    def fits(block: Shape) -> bool:
+        return sizes.high(sizes.product(problem.reach(block))) * pixel_bytes <= BAND_BYTES
+
+    block = choose_block(problem, [1] * (len(problem.windows) - 1) + [rows], fits)
+    return Depthwise(problem.image, problem, tile, block, pack_panels(problem.filters, tile))
 
 
 def depthwise_rows(machine: Machine, problem: Problem) -> int:

@@ -49,9 +49,6 @@ class Direct(Sliding):
         rows = sizes.select(share >= LEAST_SHARED_ROWS, sizes.minimum(share, self.block[0]), self.block[0])
         return (site.scope.name(rows, LEAST_SHARED_ROWS, self.block[0]),)
 
-    def first_channel(self, task: Task) -> Size:
-        return 0
-
     def walk(self, band: Array, sums: Array, prefetches: int = 0) -> Walk:
         *pitches, channel = band.strides
         windows, tile = self.problem.windows, self.tile
@@ -86,12 +83,14 @@ class Direct(Sliding):
             ahead = Lookahead(
                 task.scope, panel, sizes.product(self.panels.shape[2:]), walk, sizes.product(tiles)
             )
+            fetch = task.streams.fetcher(task.scope, sizes.product(tiles))
             with task.scope.over_all(tiles) as (scope, (*outer, across)):
+                fetch()
                 number = sizes.flatten((*outer, across), tiles)
                 at = (*outer, across * tile.rows)
                 rows = scope.part(task.counts[-1], at[-1], tile.rows)
                 pixel = (start + i * w.stride for start, i, w in zip(task.origin, at, problem.windows))
-                left = band[(*pixel, self.first_channel(task))]
+                left = band[tuple(pixel)]
                 addresses = scope.address(left), panel, scope.address(sums[()])
                 operands = (*addresses, *ahead.share(scope, number), scope.size(rows))
                 shape = rows, task.columns

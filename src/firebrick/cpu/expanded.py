@@ -19,6 +19,7 @@ from firebrick.cpu.nest import write_stores
 from firebrick.cpu.scope import Scope
 from firebrick.cpu.site import Array, Site, fill
 from firebrick.cpu.sliding import Problem, Task, Window, choose_block, pack_panels
+from firebrick.cpu.streams import Streams
 from firebrick.graph import Axis, Shape, Size, sizes
 from firebrick.graph.terms import Term, rewrite, walk
 from firebrick.plan import Store
@@ -84,8 +85,9 @@ class Expanded(Depthwise):
     def pitch(self, channels: Size) -> Size:
         return self.pointwise.pitch(channels)
 
-    def first_channel(self, task: Task) -> Size:
-        return 0
+    @property
+    def stages_panels(self) -> bool:
+        return False
 
     def begin(self, site: Site, band: Array) -> tuple[Callable[[Task], None], Callable[[Task], None]]:
         wide = site.local(self.image.dtype, (*self.staged(self.block), self.tile.columns))
@@ -113,7 +115,7 @@ class Expanded(Depthwise):
 
         def multiply(task: Task) -> None:
             expand(self._inside_image(task))
-            convolve(task)
+            convolve(replace(task, streams=Streams()))
 
         return after_staging, multiply
 

@@ -50,5 +50,6 @@ def machine_of(target: Target, precision: str) -> Machine:
     vector_bytes = 64 if "avx512f" in target.features else 32 if "avx" in target.features else 16
     registers = 16 if target.triple.startswith("x86") and vector_bytes < 64 else 32
     halves = precision == "half" and has_pair_products(target.features, vector_bytes // 4)
-    adders = target.cpu.startswith("znver") and target.cpu not in ("znver1", "znver2")
+    # With 16 registers, a paired tile is so small that its loads take away the gain.
+    adders = target.cpu.startswith("znver") and registers > 16
     return Machine(vector_bytes, registers, target.level2_bytes, adders, halves)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 from firebrick import lang
@@ -11,7 +12,7 @@ from firebrick.cpu.machine import FMA_LATENCY
 from firebrick.cpu.scope import Scope
 from firebrick.cpu.transposing import find_crossing, squares
 from firebrick.cpu.vectorise import choose_vector_axis, point_cost
-from firebrick.graph import Axis, DType, Sym, sizes
+from firebrick.graph import Axis, DType, Size, Sym, sizes
 from firebrick.graph.terms import Term, walk
 from firebrick.lang import Value, Variable, elementwise
 from firebrick.plan import Store
@@ -76,6 +77,13 @@ def write_reduction(outer: Scope, reduction: Expr) -> Value:
     _Loops(point, lanes, copies, frozenset()).write(scope, nest, vector)
     result = functools.reduce(operation, (total.get() for total in totals))
     return (result if vector is None else lang.fold(result, operation)).to(body.dtype)
+
+
+def _turns(scope: Scope, start: Size, stop: Size) -> AbstractContextManager[Value]:
+    """A loop, unless it has one turn: LLVM would keep it."""
+    if stop - start == 1:
+        return nullcontext(scope.size(start))
+    return lang.loop(scope.size(stop), start=scope.size(start))
 
 
 def _fit(lanes: int, axis: Axis | None) -> int:
@@ -151,12 +159,14 @@ class _Loops:
             self.write(scope, inner, None, copy)
 
         whole = axis.extent // (lanes * self.copies) * self.copies
-        if sizes.high(whole) > 0:
+        if whole == 1:
+            write(lang.integer(0), 0, None)
+        elif sizes.high(whole) > 0:
             with lang.loop(outer.size(whole), step=self.copies) as index:
                 for copy in range(self.copies):
                     write(index + copy, copy, None)
         if whole * lanes != axis.extent:
-            with lang.loop(outer.size(position.extent), start=outer.size(whole)) as index:
+            with _turns(outer, whole, position.extent) as index:
                 left = lang.lesser(outer.size(axis.extent) - index * lanes, lanes).to(DType.int32)
                 write(index, 0, lang.iota(lanes, DType.int32) < left)
 

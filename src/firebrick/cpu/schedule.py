@@ -10,7 +10,7 @@ from firebrick.cpu.attention import attention
 from firebrick.cpu.convolution import convolution
 from firebrick.cpu.machine import Machine
 from firebrick.cpu.matmul import UNPACKED_ROWS, matmul
-from firebrick.cpu.sequential import Scanning, Scattering
+from firebrick.cpu.sequential import Scattering, scan
 from firebrick.cpu.sorting import Sorting
 from firebrick.graph import sizes
 from firebrick.plan.plain import attention_by_rows
@@ -41,7 +41,7 @@ def _schedule(machine: Machine, readers: Mapping[Tensor, int], tensor: Tensor) -
             few = sizes.high(tensor.shape[-2]) <= UNPACKED_ROWS
             return attention_by_rows(form).form if few else attention(machine, form)
         case Scan():
-            return Scanning(form.source, form.combine)
+            return scan(form)
         case Scatter():
             return Scattering(form.base, form.positions, form.values, form.combine)
         case Sort():

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from firebrick import lang
 from firebrick.cpu.scope import Scope
 from firebrick.cpu.site import Array, CpuRoutine, Site, fill
+from firebrick.cpu.streams import Streams, streamed_buffers
 from firebrick.cpu.tile import MAX_ROWS, Tile
 from firebrick.graph import Axis, Shape, Size, sizes
 from firebrick.tensor import Expr, Tensor, choose, compute
@@ -89,6 +90,7 @@ class Task:
     panel: Size
     columns: Size  # of this panel
     origin: Shape  # of its inputs, in the band
+    streams: Streams
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,12 +136,20 @@ class Sliding(CpuRoutine):
         after_staging, multiply = self.begin(site, band)
         last_staged = lang.Variable(-1)
         panels = sizes.ceildiv(problem.columns, width)
-        with site.tasks([*blocks, problem.groups, panels]) as (scope, (*position, group, panel)):
+        tasks = (*blocks, problem.groups, panels)
+        # Blocks that lie side by side share their rows of memory, so fetching runs ahead by all of those.
+        cuts = [d for d, count in enumerate(blocks) if sizes.typical(count) > 1]
+        lead = sizes.product(tasks[cuts[0] + 1 :]) if cuts else 0
+        streamed = streamed_buffers(site, self.image, 1 / sizes.typical(blocks[cuts[0]])) if cuts else []
+        with site.tasks(tasks) as (scope, (*position, group, panel)):
+            streams = Streams(
+                streamed, sizes.flatten((*position, group, panel), tasks) + lead, sizes.product(tasks)
+            )
             corner = tuple(i * block for i, block in zip(position, cut))
             counts = tuple(map(scope.part, problem.outputs, corner, cut))
             columns = scope.part(problem.columns, panel * width, width)
-            wanted = scope.size(sizes.flatten([*position, group], [*blocks, problem.groups]))
-            task = Task(scope, corner, counts, group, panel, columns, (0,) * len(corner))
+            wanted = scope.size(sizes.flatten((*position, group, panel * self.stages_panels), tasks))
+            task = Task(scope, corner, counts, group, panel, columns, (0,) * len(corner), streams)
             with lang.when(last_staged.get().ne(wanted)):
                 last_staged.set(wanted)
                 staging = replace(task, scope=scope.child())
@@ -148,7 +158,7 @@ class Sliding(CpuRoutine):
             multiply(task)
 
     def _band(self, site: Site) -> Array:
-        channels, dtype = self.image.shape[-1], self.image.dtype
+        channels, dtype = self.tile.columns if self.stages_panels else self.image.shape[-1], self.image.dtype
         space = self.staged(self.block)
         if self.is_planar:
             return site.local(dtype, (*space, channels), (len(space), *range(len(space))))
@@ -168,12 +178,20 @@ class Sliding(CpuRoutine):
         """Whether the band holds each channel apart, as suits an image with too few to fill a vector."""
         return False
 
+    @property
+    def stages_panels(self) -> bool:
+        """Whether a band holds only the channels that have the numbers of one panel's columns."""
+        return False
+
     def _stage(self, site: Site, task: Task, band: Array) -> None:
+        first = task.panel * self.tile.columns * self.stages_panels
+        channels = task.columns if self.stages_panels else self.image.shape[-1]
+
         def element(at: Shape) -> Expr:
             index = self.in_image(task, at)
-            return self.zero_outside(index, site.operand(self.image, (*index, task.group, at[-1])))
+            return self.zero_outside(index, site.operand(self.image, (*index, task.group, first + at[-1])))
 
-        fill(task.scope, band, (*self.staged(task.counts), self.image.shape[-1]), element)
+        fill(task.scope, band, (*self.staged(task.counts), channels), element)
 
     def in_image(self, task: Task, at: Shape) -> Shape:
         """Where a pixel of the band lies in the image."""

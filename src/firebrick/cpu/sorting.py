@@ -18,6 +18,8 @@ from firebrick.tensor import Tensor
 
 # The buffer has room for twice the count, and this many more.
 SPARE_ELEMENTS = 16
+# Up to this count, the buffer is kept sorted by insertion instead.
+INSERTED_ELEMENTS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,18 +46,44 @@ class Sorting(Sequential):
             )
             pairs, spare, kept = scope.address(buffer[(0,)]), scope.address(buffer[(1,)]), scope.size(count)
             filled, admitted = Variable(0), Variable(2**63 - 1)
+
+            def admit_below_last() -> None:
+                admitted.set(lang.greater(pairs[2 * kept - 2], 1 - 2**63) - 1)
+
+            def append(rank: Value, index: Value) -> None:
+                with lang.when(filled.get().eq(scope.size(room))):
+                    sort(pairs, spare, filled.get())
+                    filled.set(kept)
+                    admit_below_last()
+                pairs[2 * filled.get()], pairs[2 * filled.get() + 1] = rank, index
+                filled.set(filled.get() + 1)
+
+            def insert(rank: Value, index: Value) -> None:
+                _insert(pairs, filled.get(), rank, index)
+                filled.set(lang.lesser(filled.get() + 1, kept))
+                with lang.when(filled.get().eq(kept)):
+                    admit_below_last()
+
+            few = sizes.high(count) <= INSERTED_ELEMENTS
             with scope.over(length) as (inside, i):
                 rank = inside.value(ranks[(i,)])
                 with lang.when(rank <= admitted.get()):
-                    with lang.when(filled.get().eq(scope.size(room))):
-                        sort(pairs, spare, filled.get())
-                        filled.set(kept)
-                        admitted.set(lang.greater(pairs[2 * kept - 2], 1 - 2**63) - 1)
-                    pairs[2 * filled.get()], pairs[2 * filled.get() + 1] = rank, inside.size(i)
-                    filled.set(filled.get() + 1)
-            sort(pairs, spare, filled.get())
+                    (insert if few else append)(rank, inside.size(i))
+            if not few:
+                sort(pairs, spare, filled.get())
             with lang.loop(kept) as place:
                 scope.address(result_of(site)[row])[place] = pairs[2 * place + 1]
+
+
+def _insert(pairs: Pointer, count: Value, rank: Value, index: Value) -> None:
+    """Into so many sorted pairs, after its equals. There must be room for one more."""
+    place = Variable(2 * count)
+    with lang.repeat() as proceed_if:
+        proceed_if(place.get() > 0)
+        proceed_if(pairs[place.get() - 2] > rank)
+        (pairs + place.get()).store((pairs + (place.get() - 2)).load(2))
+        place.set(place.get() - 2)
+    (pairs + place.get()).store(lang.assemble([rank, index]))
 
 
 def _merge_sort(pairs: Pointer, spare: Pointer, count: Value) -> None:

@@ -26,7 +26,7 @@ UNROLLED_FMAS, UNROLLED_VECTORS = 32, 8
 # A paired tile takes so many steps at a time: two in one multiplication (see `paired.py`), and one more.
 PAIRED_STEPS = 3
 # The share of its time that it loses, as all four units have to be kept busy.
-PAIRED_SLACK = 1.08
+PAIRED_SLACK = 1.07
 
 
 @dataclass(frozen=True)
@@ -253,7 +253,7 @@ def fitting_tiles(
         if packable % pack == 0 and pack <= max(1, lanes // 8, lanes // columns)
         for vectors in range(min(MAX_VECTORS, -(-columns * pack // lanes)), 0, -1)
         # With one vector, LLVM accumulates into each broadcast's register, and so needs twice as many.
-        for height in range(min(MAX_ROWS, machine.registers // 2 - 2 * paired, rows), 0, -1)
+        for height in range(min(MAX_ROWS, machine.registers // 2, rows), 0, -1)
         if height * vectors + operands(height, vectors) <= machine.registers
     ]
 

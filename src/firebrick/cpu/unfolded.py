@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import functools
 import math
+from dataclasses import replace
 
 from firebrick.cpu import machine as limits
 from firebrick.cpu.machine import Machine
 from firebrick.cpu.matmul import choose_method, deepest_slice, matmul
 from firebrick.cpu.sliding import Problem
 from firebrick.graph import Shape, sizes
+from firebrick.plan.program import Stored
 from firebrick.tensor import Expr, Tensor, compute
+from firebrick.tensor.expr import new_axes
 
 # To gather a vector of a window, past the tests for padding.
 GATHER_CYCLES = 2
@@ -53,7 +56,10 @@ def _windows(problem: Problem, taps: range) -> Tensor:
 
 
 def unfolded(machine: Machine, problem: Problem) -> Tensor:
-    shape = (*problem.outputs, problem.columns)
+    image, shape = problem.image, (*problem.outputs, problem.columns)
+    # Each pixel is read many times, so its channels had better lie side by side.
+    axes, index = new_axes(image.shape)
+    problem = replace(problem, image=Tensor(image.shape, image.dtype, Stored(axes, image[index])))
     parts = [
         matmul(machine, shape, _windows(problem, taps), _weights(problem, taps))
         for taps in _slices(machine, problem)

@@ -130,7 +130,9 @@ class Winograd(Direct):
                 )
                 axes, column = [Axis(extent) for extent in extents], Axis(task.columns)
                 at = [*(start + axis for start, axis in zip(top, axes)), axes[-1]]
-                self.finish(site, scope, task, (*axes, column), (*at, column), strip[(*axes, column)])
+                self.finish(
+                    site, scope, task, (*axes[:-1], column, axes[-1]), (*at, column), strip[(*axes, column)]
+                )
 
         return after_staging, multiply
 
@@ -139,7 +141,8 @@ class Winograd(Direct):
         steps = [w.dilation * pitch for w, pitch in zip(windows, band.strides)]
         point_steps = [inputs.strides[0] * s for s in sizes.strides([a.points for a in tiling.algorithms])]
         matrices = [a.inputs for a in tiling.algorithms]
-        apply = _transformer(site, self.tile, matrices, steps, point_steps, self.problem.channels)
+        channels = self.problem.channels
+        apply = _transformer(site, _width(self.tile, channels), matrices, steps, point_steps, channels)
         tiles = tiling.transformed_tiles(task.counts)
         with task.scope.over_all(tiles) as (scope, at):
             corner = [i * w.stride for i, w in zip(tiling.first_output(at), windows)]
@@ -164,12 +167,14 @@ class Winograd(Direct):
             multiply_scaled if tile.paired else multiply_tile,
         )
         count = task.scope.name(sizes.product(tiling.tiles(task.counts)), 1, sizes.high(counts[0]))
+        fetch = task.streams.fetcher(task.scope, tiling.points * sizes.ceildiv(count, tile.rows))
         with task.scope.over(tiling.points) as (outer, point):
             panel = self.panel(site, outer, self.transformed, (task.group, task.panel, point))
             ahead = Lookahead(
                 outer, panel, sizes.product(self.transformed.shape[3:]), walk, sizes.ceildiv(count, tile.rows)
             )
             with outer.over(sizes.ceildiv(count, tile.rows)) as (scope, number):
+                fetch()
                 at = (point, number * tile.rows)
                 shape = scope.part(count, at[1], tile.rows), task.columns
                 addresses = scope.address(inputs[at]), panel, scope.address(products[at])
@@ -182,9 +187,9 @@ class Winograd(Direct):
         tiling, windows = self.tiling, self.problem.windows
         point_steps = [products.strides[0] * s for s in sizes.strides([a.points for a in tiling.algorithms])]
         steps = [w.dilation * pitch for w, pitch in zip(windows, strip.strides)]
-        apply = _transformer(
-            site, self.tile, [a.outputs for a in tiling.algorithms], point_steps, steps, self.tile.columns
-        )
+        # The strip has no gaps, so a vector that ran past a pixel's columns would overwrite the next pixel.
+        columns, matrices = self.tile.columns, [a.outputs for a in tiling.algorithms]
+        apply = _transformer(site, math.gcd(self.tile.lanes, columns), matrices, point_steps, steps, columns)
         tiles = tiling.tiles(task.counts)
         with outer.over_all([*(w.dilation for w in windows[:-1]), tiles[-1]]) as (scope, within):
             at = [start * w.dilation + i for start, w, i in zip((*position, 0), windows, within)]
@@ -226,14 +231,13 @@ def _width(tile: Tile, channels: Size) -> int:
 
 def _transformer(
     site: Site,
-    tile: Tile,
+    lanes: int,
     matrices: Sequence[Matrix],
     source_steps: Sequence[Size],
     target_steps: Sequence[Size],
     channels: Size,
 ) -> lang.Callee:
     """A function that applies one matrix along each dimension of a tile, for every channel."""
-    lanes = _width(tile, channels)
 
     def offset(index: Sequence[int], steps: Sequence[Size]) -> int:
         return sum(i * sizes.high(step) for i, step in zip(index, steps))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from firebrick.graph import Axis, Size
-from firebrick.plan.program import Routine, Schedule
+from firebrick.plan.program import Routine, Schedule, Stored
 from firebrick.tensor import Function, Tensor, tracing
 from firebrick.tensor.expr import new_axes
 from firebrick.tensor.forms import Form, Given, History, Map, Recurrence, Weight
@@ -64,6 +64,8 @@ def order(function: Function, schedule: Schedule) -> Dataflow:
                 form = schedule(tensor)
         if isinstance(form, Routine):
             flow.pinned.update(form.packed)
+        if isinstance(form, Stored):
+            flow.pinned.add(tensor)
         return form
 
     flow.phases |= dict.fromkeys(flow.results, "run")

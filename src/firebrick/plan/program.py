@@ -24,6 +24,11 @@ class Routine(Form):
         return ()
 
 
+@dataclass(frozen=True, eq=False)
+class Stored(Map):
+    """A map that a schedule wants in memory, in row-major order, however cheap it would be to inline."""
+
+
 # Gives a tensor's form on one device: a `Map` or a `Routine`, over new tensors if need be.
 Schedule: TypeAlias = Callable[[Tensor], Form]
 
