@@ -29,6 +29,8 @@ LEAST_CHANNELS = 8
 # Cycles for each vector that a transform writes, per dimension, and for each that is staged or checked.
 TRANSFORM_CYCLES = 1.5
 STAGING_CYCLES = 2
+# Measured: what else a row costs in pairs here, where few tiles pass over each panel.
+PAIRED_ROW_CYCLES = 100
 # The share of a block's time that is charged for threads finishing apart, which favours smaller blocks.
 IDLE_BLOCKS = 0.5
 # Only so many tilings, the most promising, are costed in full.
@@ -159,6 +161,7 @@ def _cycles(
         arithmetic = tiling.points * cycles(machine, tile, tiles, columns, tiling.sections * channels)
         if tile.paired:
             arithmetic = tiling.points * scaled_cycles(machine, tile, tiles, columns, channels, channels)
+            arithmetic += tiling.points * tiles * PAIRED_ROW_CYCLES
         vectors = tiling.points * (transformed * vectors_in + tiles * vectors_out)
         staged = sizes.high(sizes.product(tiling.staged(shape))) * vectors_in
         transforms = vectors * (rank * TRANSFORM_CYCLES + moving) + staged * STAGING_CYCLES

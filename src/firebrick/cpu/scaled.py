@@ -132,6 +132,10 @@ def multiply_scaled(
                 place = sums + r * sizes.high(walk.sums_row) + v * tile.lanes
                 place.store(product.to(DType.float32) * units[v] * unit)
 
+    # A tail is read first, but lies where fetching ahead would reach it last.
+    next_tail = column_tail + sizes.high((steps + len(Tail)) * walk.right_step)
+    for line in range(0, len(Tail) * sizes.high(walk.right_step), tile.lanes) if walk.prefetches else ():
+        (next_tail + line).prefetch(2)
     if not (tile.paired and right.dtype.is_float):
         multiply(tile)
         return
