@@ -6,6 +6,7 @@ The compiler is imported inside the functions that need it, so that a load from 
 from __future__ import annotations
 
 import dataclasses
+import gc
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -225,6 +226,8 @@ def _compiling() -> Iterator[None]:
     with toolchain():
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(limit + EXTRA_RECURSION)
+        collecting = gc.isenabled()
+        gc.disable()  # passes make few cycles, and each collection holds up every thread
         try:
             yield
         except RecursionError:
@@ -234,3 +237,5 @@ def _compiling() -> Iterator[None]:
             ) from None
         finally:
             sys.setrecursionlimit(limit)
+            if collecting:
+                gc.enable()

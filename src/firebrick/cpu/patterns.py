@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from operator import or_
 
@@ -13,6 +15,7 @@ from firebrick.lang import Pointer, Value
 
 # With more, separate loads of the lanes do as well.
 MOST_STRETCHES = 4
+_PERIODIC = ("symbol", "polynomial", "floordiv")
 
 
 @dataclass(frozen=True)
@@ -49,15 +52,16 @@ def _wanted(places: list[int], mask: Value | None) -> Value:
 def find_pattern(offset: Size, axis: Axis, lanes: int) -> Pattern | None:
     """Of the offset over a vector's worth of the axis, if that is the same for every vector."""
     stride, rest = sizes.split(offset, axis)
+    steps: Iterable[Size]
     if axis not in sizes.symbols(stride) | sizes.symbols(rest):
-        steps = [stride * lane for lane in range(lanes)] if isinstance(stride, int) else [stride]
-    elif any(term.op == "lookup" and axis in term.symbols for term in walk(offset)):
+        steps = (stride * lane for lane in range(lanes))
+    elif any(axis in term.symbols and term.op not in _PERIODIC for term in walk(offset)):
         return None
     else:
         start = lanes * Axis(sizes.ceildiv(axis.extent, lanes)) if sizes.high(axis.extent) > lanes else 0
-        offsets = [substitute(offset, {axis: start + lane}) for lane in range(lanes)]
-        steps = [each - offsets[0] for each in offsets]
-    known = tuple(step for step in steps if isinstance(step, int))
+        first = substitute(offset, {axis: start})
+        steps = (substitute(offset, {axis: start + lane}) - first for lane in range(lanes))
+    known = tuple(map(sizes.high, itertools.takewhile(lambda step: isinstance(step, int), steps)))
     starts: list[int] = []
     for step in sorted(known):
         starts += [] if starts and step < starts[-1] + lanes else [step]

@@ -300,10 +300,11 @@ def cycles(machine: Machine, tile: Tile, rows: int, columns: int, depth: int) ->
             + height * vectors * (2 * tile.pack - 1)
         )
 
-    def pieces(total: int, size: int) -> list[tuple[int, int]]:
-        return [(total // size, size), (int(total % size > 0), total % size)]
-
-    vectors = math.ceil(columns * tile.pack / tile.lanes)
-    return sum(
-        m * n * one(h, v) for m, h in pieces(rows, tile.rows) for n, v in pieces(vectors, tile.vectors)
-    )
+    whole_rows, rest_rows = divmod(rows, tile.rows)
+    whole_vectors, rest_vectors = divmod(math.ceil(columns * tile.pack / tile.lanes), tile.vectors)
+    total = 0.0
+    for m, height in (whole_rows, tile.rows), (1, rest_rows):
+        for n, vectors in (whole_vectors, tile.vectors), (1, rest_vectors):
+            if height and vectors:
+                total += m * n * one(height, vectors)
+    return total
