@@ -34,7 +34,6 @@ def _leaves(result, gpu):
 @torch.no_grad()
 def prepared(gpu, name):
     """The calls that give the CPU's answers, and what went wrong with the others."""
-    torch.backends.cudnn.allow_tf32 = False  # so that all of them compute in float32
     workload = WORKLOADS[name]()
     expected = _leaves(workload.module(*workload.timed), gpu)
     module, inputs = copy.deepcopy(workload.module)._apply(gpu.put), tuple(map(gpu.put, workload.timed))
@@ -81,6 +80,7 @@ def opened(simulated):
 
 def compete(name, simulated, pipe):
     """A process's whole life: it reports when it has compiled, and is timed when it is told to."""
+    torch.backends.cudnn.allow_tf32 = False  # so that all of them compute in float32
     torch.set_num_threads(2)
     with opened(simulated) as gpu:
         tier, calls, failures = prepared(gpu, name)

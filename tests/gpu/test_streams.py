@@ -75,7 +75,6 @@ def test_timers_that_move_between_threads_get_right_answers(gpu):
 
 def test_the_benchmark_calls_each_runtime(gpu, monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda module, mode: lambda x: module(x) + 1)
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     monkeypatch.setattr(race, "TURN_SECONDS", 0)
     tier, calls, failures = race.prepared(gpu, "drone_policy")
     assert (tier, list(failures)) == ("control", ["torch.compile"])  # a wrong answer is not timed

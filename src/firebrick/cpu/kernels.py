@@ -34,15 +34,11 @@ class Written:
     has_tasks: bool
 
 
-def label(kernel: Kernel) -> str:
-    return f"{kernel.routine or 'map'} {[axis.extent for axis in kernel.axes]}"
-
-
 def nanoseconds(machine: Machine, kernel: Kernel) -> Size:
     """A rough estimate of its time on one thread."""
     shape = tuple(axis.extent for axis in kernel.axes)
     flops = kernel.routine.flops(shape) if isinstance(kernel.routine, CpuRoutine) else 0
-    return maps.nanoseconds(machine, flops // 2 + maps.operations(maps.nest_of(kernel)))
+    return maps.nanoseconds(machine, flops // 2 + maps.operations(kernel.nest))
 
 
 @dataclass(frozen=True)

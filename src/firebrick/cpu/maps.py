@@ -8,15 +8,11 @@ from firebrick.cpu.site import Site
 from firebrick.cpu.vectorise import loops_around, point_cost
 from firebrick.graph import Axis, DType, Size, sizes
 from firebrick.graph.terms import walk
-from firebrick.plan import Kernel, Store
+from firebrick.plan import Store
 from firebrick.plan.nests import Nest, simplified
 
 # Enough tasks for several threads to finish together.
 ENOUGH_TASKS = 32
-
-
-def nest_of(kernel: Kernel) -> Nest:
-    return Nest(kernel.axes, tuple(expr for store in kernel.stores for expr in (store.target, store.value)))
 
 
 def operations(nest: Nest) -> Size:
@@ -34,7 +30,7 @@ def nanoseconds(machine: Machine, operations: Size) -> Size:
 
 
 def write_map(site: Site) -> None:
-    nest, machine = simplified(nest_of(site.kernel)), site.scope.machine
+    nest, machine = simplified(site.kernel.nest), site.scope.machine
     # Below a reduction's own loops, every task would compute it again.
     depth = min(
         (len(loops_around(term, nest.axes)) for term in walk(*nest.exprs) if term.op == "reduce"),

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping
 
 from firebrick import lang
-from firebrick.cpu.kernels import WORDS, KernelWriter, Written, label, nanoseconds
+from firebrick.cpu.kernels import WORDS, KernelWriter, Written, nanoseconds
 from firebrick.cpu.machine import SHARED_CALL_NANOSECONDS, SHARED_KERNEL_NANOSECONDS, machine_of
 from firebrick.cpu.schedule import scheduler
 from firebrick.cpu.site import COUNTER_WORDS, Job
@@ -23,9 +23,7 @@ from firebrick.tensor import Function, Tensor
 
 def emit(function: Function, module: lang.Module, target: Target) -> Body:
     program = _planned(function, target)
-    tensors = [parameter for parameter in function.parameters if isinstance(parameter, Tensor)]
-    given = (*function.parameters, *(extent for tensor in tensors for extent in tensor.shape))
-    symbols = tuple(dict.fromkeys(value for value in given if isinstance(value, Symbol)))
+    symbols = function.symbols
     writer = KernelWriter(machine_of(target, function.precision), module, {})
     time = sizes.total(
         nanoseconds(writer.machine, kernel) * (step.step.extent if isinstance(step, Repeat) else 1)
@@ -35,7 +33,7 @@ def emit(function: Function, module: lang.Module, target: Target) -> Body:
     prepare = _Phase(writer, program.prepare, program.locations, (), is_long=0)
     run = _Phase(writer, program.run, program.locations, symbols, is_long=time >= SHARED_CALL_NANOSECONDS)
     return Body(
-        run=run.define("run", program.scratch_bytes, len(tensors) + len(function.results)),
+        run=run.define("run", program.scratch_bytes, len(function.tensors) + len(function.results)),
         prepare=prepare.define("prepare", program.prepare_scratch_bytes, 0),
         symbols=symbols,
         weights=program.weights,
@@ -47,7 +45,7 @@ def emit(function: Function, module: lang.Module, target: Target) -> Body:
         shares=run.shares,
         failures=tuple(writer.failures),
         kernels=tuple(
-            KernelSummary(label(kernel), tuple(str(origin) for origin in kernel.origins if origin.op))
+            KernelSummary(kernel.label, tuple(str(origin) for origin in kernel.origins if origin.op))
             for kernel in kernels_in(program.run)
         ),
     )
@@ -55,7 +53,7 @@ def emit(function: Function, module: lang.Module, target: Target) -> Body:
 
 def describe(function: Function, target: Target) -> str:
     """The kernels, as text."""
-    return program_text(_planned(function, target), label)
+    return program_text(_planned(function, target))
 
 
 def _planned(function: Function, target: Target) -> Program:

@@ -15,7 +15,7 @@ from firebrick.cpu.sorting import Sorting
 from firebrick.graph import sizes
 from firebrick.plan.plain import attention_by_rows
 from firebrick.plan.program import Schedule
-from firebrick.tensor import Function, Tensor, compute, constant
+from firebrick.tensor import Function, Tensor
 from firebrick.tensor.forms import Attention, Convolution, Form, Matmul, Scan, Scatter, Sort
 
 
@@ -30,8 +30,6 @@ def scheduler(machine: Machine, function: Function) -> Schedule:
 
 def _schedule(machine: Machine, readers: Mapping[Tensor, int], tensor: Tensor) -> Form:
     form = tensor.form
-    if 0 in tensor.shape or (not isinstance(form, Scatter) and any(0 in x.shape for x in form.operands)):
-        return compute(tensor.shape, lambda _: constant(0, tensor.dtype)).form
     match form:
         case Matmul():
             return matmul(machine, tensor.shape, form.left, form.right).form

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from firebrick.cuda import machine
-from firebrick.cuda.maps import Mapper, nest_of
+from firebrick.cuda.maps import Mapper
 from firebrick.cuda.products import LibraryCall
 from firebrick.cuda.routines import GridRoutine
 from firebrick.cuda.scope import Stage, work_of
@@ -50,7 +50,7 @@ def _work(kernel: Kernel) -> Size:
         return 2 * machine.BLOCK_CALL_WORK
     if isinstance(kernel.routine, GridRoutine):
         return kernel.routine.work()
-    return work_of(kernel.axes, nest_of(kernel).exprs)
+    return work_of(kernel.axes, kernel.nest.exprs)
 
 
 def _step_work(step: Step) -> Size:

@@ -27,10 +27,6 @@ THREAD_WORK = 1024
 MOST_PARTS = 256
 
 
-def nest_of(kernel: Kernel) -> Nest:
-    return Nest(kernel.axes, tuple(expr for store in kernel.stores for expr in (store.target, store.value)))
-
-
 @dataclass(frozen=True)
 class Mapper:
     """Stages nests for blocks of `width` threads, of which about `threads` can run at once."""
@@ -40,7 +36,7 @@ class Mapper:
     temporaries: list[Tensor] = field(default_factory=list)
 
     def stages(self, kernel: Kernel) -> Iterator[Stage]:
-        return self._stages(simplified(nest_of(kernel)), [store.kept for store in kernel.stores])
+        return self._stages(simplified(kernel.nest), [store.kept for store in kernel.stores])
 
     def _stages(self, nest: Nest, kept: Sequence[bool], may_cut: bool = True) -> Iterator[Stage]:
         reductions = free_reductions(*nest.exprs)

@@ -30,10 +30,7 @@ def emit(function: Function, module: lang.Module, target: Target, foreseen: Cont
     """`foreseen` are the symbols whose typical values a call is likely to have: not those set by data."""
     halves = function.precision == "half" and has_fast_halves(target)
     program = plan(function, functools.partial(schedule, halves=halves))
-    tensors = [parameter for parameter in function.parameters if isinstance(parameter, Tensor)]
-    given = (*function.parameters, *(extent for tensor in tensors for extent in tensor.shape))
-    symbols = tuple(dict.fromkeys(value for value in given if isinstance(value, Symbol)))
-    arguments = len(tensors) + len(function.results)
+    symbols, arguments = function.symbols, len(function.tensors) + len(function.results)
 
     writer = _Writer(module, program, arguments)
     prepare, prepare_bytes, _ = writer.phase("prepare", program.prepare, program.prepare_scratch_bytes, ())
@@ -63,10 +60,6 @@ def emit(function: Function, module: lang.Module, target: Target, foreseen: Cont
 
 def _typical(parameter: Tensor | Symbol) -> Any:
     return list(map(sizes.typical, parameter.shape)) if isinstance(parameter, Tensor) else parameter.typical
-
-
-def _label(kernel: Kernel) -> str:
-    return f"{kernel.routine or 'map'} {[axis.extent for axis in kernel.axes]}"
 
 
 class _Writer:
@@ -126,7 +119,7 @@ class _Writer:
             parts = action.kernels if isinstance(action, Launch) else (action,)
             origins = dict.fromkeys(str(origin) for part in parts for origin in part.origins if origin.op)
             self.summaries.append(
-                (_label(parts[0]) if len(parts) == 1 else f"{len(parts)} steps", list(origins))
+                (parts[0].label if len(parts) == 1 else f"{len(parts)} steps", list(origins))
             )
             count += 1
         return count

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from firebrick.cuda import products, routines
-from firebrick.tensor import Tensor, compute, constant
+from firebrick.tensor import Tensor
 from firebrick.tensor.forms import Attention, Convolution, Form, Matmul, Scan, Scatter, Sort
 
 
 def schedule(tensor: Tensor, *, halves: bool) -> Form:
     """With `halves`, large products may be taken in float16."""
     form = tensor.form
-    if 0 in tensor.shape or (not isinstance(form, Scatter) and any(0 in x.shape for x in form.operands)):
-        return compute(tensor.shape, lambda _: constant(0, tensor.dtype)).form
     match form:
         case Matmul():
             return products.matmul(tensor, form, halves).form

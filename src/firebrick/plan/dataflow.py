@@ -7,9 +7,9 @@ from typing import Literal, TypeAlias
 
 from firebrick.graph import Axis, Size
 from firebrick.plan.program import Routine, Schedule, Stored
-from firebrick.tensor import Function, Tensor, tracing
+from firebrick.tensor import Function, Tensor, compute, constant, tracing
 from firebrick.tensor.expr import new_axes
-from firebrick.tensor.forms import Form, Given, History, Map, Recurrence, Weight
+from firebrick.tensor.forms import Form, Given, History, Map, Recurrence, Scatter, Weight
 
 # At load, in each call, or at each step of a recurrence.
 Phase: TypeAlias = 'Literal["prepare", "run"] | Axis'
@@ -30,6 +30,16 @@ def _copy(tensor: Tensor) -> Tensor:
     """A tensor of its own, unlike one from `compute`."""
     axes, index = new_axes(tensor.shape)
     return Tensor(tensor.shape, tensor.dtype, Map(axes, tensor[index]), tensor.origin)
+
+
+def _has_nothing_to_do(tensor: Tensor) -> bool:
+    """A scatter of no values still has its base to copy."""
+    operands = () if isinstance(tensor.form, Scatter) else tensor.form.operands
+    return any(0 in x.shape for x in (tensor, *operands))
+
+
+def _zeros(tensor: Tensor) -> Form:
+    return compute(tensor.shape, lambda _: constant(0, tensor.dtype)).form
 
 
 def order(function: Function, schedule: Schedule) -> Dataflow:
@@ -61,7 +71,7 @@ def order(function: Function, schedule: Schedule) -> Dataflow:
             return _copy(histories[form.recurrence][form.state]).form
         if not isinstance(form, Given | Weight | Map | History | Routine):
             with tracing(tensor.origin, []):
-                form = schedule(tensor)
+                form = _zeros(tensor) if _has_nothing_to_do(tensor) else schedule(tensor)
         if isinstance(form, Routine):
             flow.pinned.update(form.packed)
         if isinstance(form, Stored):

@@ -12,7 +12,7 @@ from firebrick.tensor import Expr, Tensor
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
 
-def program_text(program: Program, label: Callable[[Kernel], str]) -> str:
+def program_text(program: Program) -> str:
     names: dict[Tensor, str] = {}
 
     def name(buffer: Tensor) -> str:
@@ -25,7 +25,7 @@ def program_text(program: Program, label: Callable[[Kernel], str]) -> str:
                 yield f"{indent}for step in range({step.step.extent}):"
                 yield from lines(step.kernels, indent + "  ")
             else:
-                yield f"{indent}{label(step)}  # {', '.join(map(str, step.origins))}"
+                yield f"{indent}{step.label}  # {', '.join(map(str, step.origins))}"
                 yield from (f"{indent}  {line}" for line in _kernel_lines(step, name))
 
     prepare = f"prepare: {program.constant_bytes} bytes of constants"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, TypeAlias
 
 from firebrick.graph import Axis, Size
+from firebrick.plan.nests import Nest
 from firebrick.tensor import Expr, Origin, Tensor
 from firebrick.tensor.forms import Form, Map
 
@@ -63,6 +64,15 @@ class Kernel:
     origins: tuple[Origin, ...]
     routine: Routine | None
     operands: Mapping[Tensor, Map]
+
+    @property
+    def label(self) -> str:
+        return f"{self.routine or 'map'} {[axis.extent for axis in self.axes]}"
+
+    @property
+    def nest(self) -> Nest:
+        """Each store's target, then its value."""
+        return Nest(self.axes, tuple(expr for store in self.stores for expr in (store.target, store.value)))
 
 
 @dataclass(frozen=True)

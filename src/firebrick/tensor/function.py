@@ -24,3 +24,13 @@ class Function:
     guards: tuple[Size, ...] = ()
     requirements: tuple[Requirement, ...] = ()
     precision: Literal["float32", "half"] = "float32"
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [parameter for parameter in self.parameters if isinstance(parameter, Tensor)]
+
+    @property
+    def symbols(self) -> tuple[Symbol, ...]:
+        """Those whose values a call gives: the integer parameters, then the dimensions of the others."""
+        given = (*self.parameters, *(extent for tensor in self.tensors for extent in tensor.shape))
+        return tuple(dict.fromkeys(value for value in given if isinstance(value, Symbol)))
