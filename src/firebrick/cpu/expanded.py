@@ -115,7 +115,7 @@ class Expanded(Depthwise):
 
         def multiply(task: Task) -> None:
             expand(self._inside_image(task))
-            convolve(replace(task, streams=Streams()))
+            convolve(replace(task, streams=Streams({})))
 
         return after_staging, multiply
 

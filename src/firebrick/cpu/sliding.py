@@ -138,9 +138,9 @@ class Sliding(CpuRoutine):
         panels = sizes.ceildiv(problem.columns, width)
         tasks = (*blocks, problem.groups, panels)
         # Blocks that lie side by side share their rows of memory, so fetching runs ahead by all of those.
-        cuts = [d for d, count in enumerate(blocks) if sizes.typical(count) > 1]
-        lead = sizes.product(tasks[cuts[0] + 1 :]) if cuts else 0
-        streamed = streamed_buffers(site, self.image, 1 / sizes.typical(blocks[cuts[0]])) if cuts else []
+        side_by_side = min(len(blocks), 2)  # the dimensions after the batch and the rows
+        lead = sizes.product(tasks[side_by_side:])
+        streamed = streamed_buffers(site, self.image, sizes.product(tasks[:side_by_side]))
         with site.tasks(tasks) as (scope, (*position, group, panel)):
             streams = Streams(
                 streamed, sizes.flatten((*position, group, panel), tasks) + lead, sizes.product(tasks)

@@ -6,7 +6,7 @@ is a tenth of the way through fetches what lies a little more than a tenth of th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from firebrick import lang
@@ -14,6 +14,7 @@ from firebrick.cpu.scope import Scope
 from firebrick.cpu.site import Site
 from firebrick.graph import Axis, DType, Size, sizes
 from firebrick.graph.terms import walk
+from firebrick.plan.memory import byte_size
 from firebrick.tensor import Expr, Tensor
 
 # As shares of the second-level cache: a map that is surely still there, and the most to fetch before its use.
@@ -22,20 +23,20 @@ CACHED_SHARE, AHEAD_SHARE = 1 / 2, 1 / 3
 
 @dataclass(frozen=True)
 class Streams:
-    buffers: Sequence[Tensor] = ()
+    wanted: Mapping[Tensor, Size]  # each buffer, and whether it is worth fetching in this call
     position: Size = 0  # of the task whose part of the buffers is to be fetched
     tasks: Size = 1
 
-    def fetcher(self, scope: Scope, turns: Size) -> Callable[[], None]:
+    def fetcher(self, outer: Scope, turns: Size) -> Callable[[], None]:
         """What to call before each of so many tiles."""
         cursors = []
-        for buffer in self.buffers:
-            lines = buffer.numel * buffer.dtype.itemsize // lang.CACHE_LINE
-            start, stop = (
-                scope.size(sizes.minimum(self.position + n, self.tasks) * lines // self.tasks) for n in (0, 1)
-            )
-            quota = (stop - start + scope.size(turns - 1)) // scope.size(sizes.maximum(turns, 1))
-            cursors.append((scope.memory[buffer].cast(DType.uint8), lang.Variable(start), quota))
+        for buffer, condition in self.wanted.items():
+            cursor, quota = lang.Variable(0), lang.Variable(0)
+            with outer.given(condition * (self.position < self.tasks)) as scope:
+                share = sizes.ceildiv(byte_size(buffer), lang.CACHE_LINE * self.tasks)
+                cursor.set(scope.size(self.position * share))
+                quota.set(scope.size(sizes.ceildiv(share, turns)))
+            cursors.append((outer.memory[buffer].cast(DType.uint8), cursor, quota.get()))
 
         def fetch() -> None:
             for memory, cursor, quota in cursors:
@@ -46,22 +47,21 @@ class Streams:
         return fetch
 
 
-def streamed_buffers(site: Site, image: Tensor, share_ahead: float) -> list[Tensor]:
-    """Those that are worth it, if so great a share of each is fetched before it is used."""
+def streamed_buffers(site: Site, image: Tensor, parts: Size) -> dict[Tensor, Size]:
+    """For `Streams`, if fetching runs ahead by one of so many parts of each buffer."""
     kernel, cache = site.kernel, site.scope.machine.level2_bytes
     staged, unreal = kernel.operands[image], {store.buffer for store in kernel.stores if not store.kept}
-    epilogue = [expr for store in kernel.stores for expr in (store.target, store.value)]
     found = [
         *_channels_last([staged.body], staged.axes[-1], image.numel),
-        *_channels_last(epilogue, kernel.axes[-1], sizes.product(site.shape)),
+        *_channels_last(kernel.nest.exprs, kernel.axes[-1], sizes.product(site.shape)),
     ]
-    chosen, room = [], AHEAD_SHARE * cache
+    wanted: dict[Tensor, Size] = {}
+    total: Size = 0
     for buffer in dict.fromkeys(found):
-        size = sizes.typical(buffer.numel) * buffer.dtype.itemsize
-        if buffer not in unreal and size > CACHED_SHARE * cache and size * share_ahead <= room:
-            chosen.append(buffer)
-            room -= size * share_ahead
-    return chosen
+        if buffer not in unreal and (is_large := byte_size(buffer) > int(CACHED_SHARE * cache)) != 0:
+            total += byte_size(buffer)
+            wanted[buffer] = is_large * (total <= int(AHEAD_SHARE * cache) * parts)
+    return {buffer: condition for buffer, condition in wanted.items() if condition != 0}
 
 
 def _channels_last(exprs: Sequence[Expr], channel: Axis, elements: Size) -> list[Tensor]:
