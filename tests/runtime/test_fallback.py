@@ -49,6 +49,19 @@ def test_a_failure_in_torch_is_an_input_error_and_the_model_goes_on():
     assert model(torch.eye(3)).tolist() == [1, 1, 1]
 
 
+def test_a_fallback_ignores_the_callers_autocast_and_default_device():
+    def filtered(x):
+        return torch.linalg.matrix_exp(x) * torch.kaiser_window(x.shape[0])
+
+    x = torch.randn(5, 5)
+    model = firebrick.compile(filtered, [(torch.randn(3, 3),), (torch.randn(8, 8),)])
+    assert len(model.fallbacks) == 2
+    expected = filtered(x)
+    with torch.autocast("cpu"), torch.device("meta"):
+        found = model(x.numpy())
+    torch.testing.assert_close(torch.from_numpy(found), expected)
+
+
 def test_threads_share_nothing_in_the_driver():
     model = firebrick.compile(lambda x: airy_ai(x[x > 0]).cumsum(0), [(torch.randn(2),), (torch.randn(64),)])
     inputs = [torch.randn(n) for n in range(2, 65)] * 8

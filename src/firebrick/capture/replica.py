@@ -86,7 +86,7 @@ class _Copier:
     def function(self, function: FunctionType, path: str) -> FunctionType:
         """The function over copies of what it closes over, and of its globals if a model is among them."""
         code, scope = function.__code__, function.__globals__
-        named = [name for name in _names(code) if name in scope] if _names_model(function, set()) else []
+        named = [name for name in names_in(code) if name in scope] if _names_model(function, set()) else []
         if not named and not function.__closure__ and not _is_model(function.__defaults__):
             return function
         old = function.__closure__ or ()
@@ -112,9 +112,10 @@ def _join(path: str, key: object) -> str:
     return path if key in _REGISTRIES else f"{path}.{key}" if path else str(key)
 
 
-def _names(code: CodeType) -> list[str]:
+def names_in(code: CodeType) -> list[str]:
+    """The globals and attributes that the code, or any nested in it, mentions."""
     inner = (
-        name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant)
+        name for constant in code.co_consts if isinstance(constant, CodeType) for name in names_in(constant)
     )
     return list(dict.fromkeys((*code.co_names, *inner)))
 
@@ -127,7 +128,7 @@ def _names_model(function: FunctionType, seen: set[FunctionType]) -> bool:
         _names_model(value, seen)
         if isinstance(value, FunctionType) and value.__globals__ is scope and value not in seen
         else _is_model(value) or _holds_tensors(value)
-        for value in map(scope.get, _names(function.__code__))
+        for value in map(scope.get, names_in(function.__code__))
     )
 
 

@@ -33,7 +33,8 @@ def run_fallback(
         return slots[argument.slot].item() if argument.scalar else _as_tensor(fetch(slots[argument.slot]))
 
     try:
-        with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.device("cpu"):
+        # The caller's autocast and default device are not the model's.
+        with torch.no_grad(), torch._C._DisableAutocast(), torch._C.DisableTorchFunction():
             returned = _flat(overload(**{name: passed(argument) for name, argument in step.arguments}))
             arrays = [_as_array(torch.as_tensor(value)) for value in returned]
     except Exception as error:

@@ -1,12 +1,10 @@
-"""Whose code this is, and which names it mentions. The user's is read; a library's is trusted to stay put."""
+"""Whose code this is. The user's is read; a library's is trusted to stay put."""
 
 from __future__ import annotations
 
 import os
 import site
 import sys
-from collections.abc import Iterator
-from types import CodeType
 
 _INSTALLED = tuple(path + os.sep for path in (*site.getsitepackages(), site.getusersitepackages()))
 
@@ -31,11 +29,3 @@ def is_users(module: str | None, home: str) -> bool:
         return False
     file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
     return package_of(module) == home or not file.startswith(_INSTALLED)
-
-
-def names_in(code: CodeType) -> Iterator[str]:
-    """The globals and attributes that the code, or any nested in it, mentions."""
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from names_in(constant)

@@ -22,8 +22,9 @@ import numpy as np
 import torch
 from torch.nn.modules import module as torch_module
 
-from firebrick.api.deferred.authors import is_plumbing, is_users, names_in, package_of
+from firebrick.api.deferred.authors import is_plumbing, is_users, package_of
 from firebrick.api.deferred.guard import Found, GuardWriter
+from firebrick.capture.replica import names_in
 from firebrick.capture.trees import is_ordinary
 
 TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})
@@ -241,7 +242,7 @@ class Survey:
                 self._visit(writer.bind(cell.cell_contents, f"{holder.code}.cell_contents", holder.path))
         if not own:
             return
-        names = dict.fromkeys(names_in(code))
+        names = names_in(code)
         self._names.update(names)
         self._attributes(it, [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)])
         self._attributes(it, [name for name in vars(function) if name in self._names])
