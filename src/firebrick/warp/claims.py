@@ -23,7 +23,7 @@ def overlap(one: Extent, other: Extent) -> bool:
     return one[0] < other[1] and other[0] < one[1]
 
 
-def in_turn(extents: Callable[[], list[Extent]], work: Callable[[], T]) -> T:
+def in_turn(extents: Callable[[], list[Extent]], work: Callable[..., T], *arguments: Any) -> T:
     """Do the work once all earlier work on that memory is done. With none under way, nobody asks which."""
     running = threading.Lock()
     claim = (running, extents)
@@ -37,6 +37,6 @@ def in_turn(extents: Callable[[], list[Extent]], work: Callable[[], T]) -> T:
                 if any(overlap(one, other) for one in extents() for other in theirs):
                     with earlier[0]:
                         pass
-            return work()
+            return work(*arguments)
         finally:
             _queue.remove(claim)

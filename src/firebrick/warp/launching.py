@@ -9,7 +9,7 @@ import threading
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from time import thread_time_ns
+from time import perf_counter_ns, thread_time_ns
 from typing import Any
 
 import warp as wp
@@ -24,6 +24,8 @@ from firebrick.warp.twin import Twin, twin_text
 
 # Waking a worker takes some 50 µs, and checking the arguments for shared memory some 10.
 WORTH_SPLITTING_NANOSECONDS = 150_000
+# A launch that ends this soon has not waited for anything.
+BRIEF_NANOSECONDS = 5_000
 # What a thread is taken to cost until a launch has been timed.
 GUESSED_NANOSECONDS = 50
 # Logging a write and making it later, with a margin: a kernel that does little else is better left serial.
@@ -64,9 +66,7 @@ class Prepared:
 
     def launch(self, bounds: Any, arguments: Any) -> None:
         if self.takes_turns:
-            in_turn(
-                lambda: self.arena + self.effects.updated(arguments), lambda: self._run(bounds, arguments)
-            )
+            in_turn(lambda: self.arena + self.effects.updated(arguments), self._run, bounds, arguments)
         else:
             self._run(bounds, arguments)
 
@@ -78,9 +78,11 @@ class Prepared:
             if threads:
                 self.nanoseconds, self.writes = nanoseconds / threads, writes / threads
         else:
-            start = thread_time_ns()
+            used, start = thread_time_ns(), perf_counter_ns()
             self.forward(ctypes.byref(bounds), ctypes.byref(arguments))
-            self.nanoseconds = (thread_time_ns() - start) / size
+            elapsed = perf_counter_ns() - start
+            # The thread's own clock leaves out waits for the interpreter, but is slow to read.
+            self.nanoseconds = (elapsed if elapsed < BRIEF_NANOSECONDS else thread_time_ns() - used) / size
 
     def _twin_for(self, bounds: Any, arguments: Any) -> Twin | None:
         # With more dimensions than `tid` gives, several threads have the same coordinates.
