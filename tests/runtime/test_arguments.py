@@ -106,7 +106,7 @@ WRONG = {
     "meta": (torch.zeros(1, 4, device="meta"), "`input` is on meta"),
     "no memory": (torch._efficientzerotensor(1, 4), "`input` cannot be read as an array"),
     "sparse": (torch.eye(4).to_sparse(), "`input` cannot be read as an array"),
-    "float8": (torch.zeros(1, 4, dtype=torch.float8_e5m2), "`input` cannot be read as an array"),
+    "raw bits": (torch.empty(1, 4, dtype=torch.bits8), "`input` cannot be read as an array"),
 }
 
 
