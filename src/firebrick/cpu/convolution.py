@@ -8,10 +8,11 @@ from dataclasses import replace
 from firebrick.cpu.depthwise import depthwise
 from firebrick.cpu.expanded import expanded, find_expansion
 from firebrick.cpu.machine import Machine
-from firebrick.cpu.matmul import matmul, sliced
+from firebrick.cpu.matmul import matmul
 from firebrick.cpu.methods import fastest
 from firebrick.cpu.sliding import Problem, Window
 from firebrick.graph import Shape, sizes
+from firebrick.ops.views import narrow
 from firebrick.tensor import Expr, Tensor, compute
 from firebrick.tensor.forms import Convolution
 
@@ -64,7 +65,7 @@ def _without_idle_taps(shape: Shape, form: Convolution) -> Convolution:
         taps = range(sizes.high(filters.shape[d + 2]))
         used = [tap for tap in taps if -travel <= tap * dilation - padding[d] < inputs]
         if 0 < len(used) < len(taps):
-            filters = sliced(filters, d + 2, used[0], len(used))
+            filters = narrow(filters, d + 2, used[0], len(used))
             padding[d] -= used[0] * dilation
     return replace(form, filters=filters, padding=tuple(padding))
 

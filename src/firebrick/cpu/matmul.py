@@ -12,6 +12,7 @@ from firebrick.cpu.quantised import can_quantise, quantised
 from firebrick.cpu.sliding import Problem, Window
 from firebrick.cpu.tile import MAX_ROWS, Tile, choose_tile, cycles
 from firebrick.graph import DType, Shape, Size, sizes
+from firebrick.ops.views import narrow
 from firebrick.tensor import Tensor, compute, reduce
 
 # With no more rows than this, packing a right operand that changes in every call costs more than it saves.
@@ -85,7 +86,9 @@ def matmul(machine: Machine, shape: Shape, left: Tensor, right: Tensor) -> Tenso
     most = deepest_slice(machine, left.dtype)
     if isinstance(depth, int) and most < depth <= MOST_SLICES * most and sizes.high(count) > MAX_ROWS:
         halves = [(0, depth // 32 * 16), (depth // 32 * 16, depth - depth // 32 * 16)]
-        first, second = (matmul(machine, shape, sliced(left, -1, *h), sliced(right, -2, *h)) for h in halves)
+        first, second = (
+            matmul(machine, shape, narrow(left, left.rank - 1, *h), narrow(right, split, *h)) for h in halves
+        )
         return compute(shape, lambda at: first[at] + second[at])
     image = compute(
         (count, groups, depth),
@@ -98,11 +101,4 @@ def matmul(machine: Machine, shape: Shape, left: Tensor, right: Tensor) -> Tenso
     product = method.build(problem, method.tile, direct_block(machine, problem, method.tile)).result
     return compute(
         shape, lambda at: product[sizes.flatten(at[split:-1], rows), sizes.flatten(at[:split], batch), at[-1]]
-    )
-
-
-def sliced(x: Tensor, d: int, start: int, length: int) -> Tensor:
-    d %= x.rank
-    return compute(
-        (*x.shape[:d], length, *x.shape[d + 1 :]), lambda at: x[(*at[:d], start + at[d], *at[d + 1 :])]
     )
